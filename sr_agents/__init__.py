@@ -1,0 +1,1 @@
+"""Successor-representation agents for Gymnasium. Importing this package registers the `SR/` envs."""

@@ -1,0 +1,1 @@
+"""Transitions: the observation codec, the dataset, its sources and sampling."""
