@@ -1,6 +1,7 @@
 """Checking what callers pass to an env."""
 
 import operator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,19 @@ def discrete_action(action: Any, n_actions: int) -> int:
     except TypeError:
         pass
     raise ValueError(f"{action!r} is not an action of this env. Use one integer from 0 to {n_actions - 1}.")
+
+
+def box_action(action: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """An action of this shape, clipped to [-1, 1]."""
+    array = np.asarray(action)
+    if array.shape != shape:
+        raise ValueError(f"This env's actions have shape {shape}, not {array.shape}. Pass one action at a time.")
+    for value in array.tolist():  # far quicker than NumPy on so few numbers
+        if not -1 <= value <= 1:
+            if np.isnan(array).any():
+                raise ValueError(f"The action {array.tolist()} holds NaN. Check that the policy has not diverged.")
+            return array.clip(-1, 1)
+    return array
 
 
 def as_batch(observations: Any, space: spaces.Space) -> np.ndarray:
@@ -37,3 +51,9 @@ def require_render_mode(render_mode: str | None) -> None:
     """Refuse the modes that need a display."""
     if render_mode not in (None, "rgb_array"):
         raise ValueError(f"This env has no render_mode {render_mode!r}. Use 'rgb_array', which needs no display.")
+
+
+def require_task_number(name: str, task: Any, n_tasks: int) -> None:
+    """Refuse anything but 1 to `n_tasks`."""
+    if isinstance(task, bool) or not (isinstance(task, Integral) and 1 <= int(task) <= n_tasks):
+        raise ValueError(f"This env has no {name} {task!r}. Use an integer from 1 to {n_tasks}.")

@@ -16,11 +16,16 @@ def register_envs() -> None:
     """Add every `SR/` id to Gymnasium's registry. Calling it again changes nothing."""
     if "SR/GridWorld-v0" in gym.registry:
         return
-    gym.register("SR/GridWorld-v0", GRIDWORLD, max_episode_steps=1000)
+    _register("GridWorld-v0", GRIDWORLD, 1000)
     for name, path in shipped_layouts().items():
         n_states = int((~load_layout(path).walls).sum())
         time_limit = max(100, round(2 * n_states, -2))
-        gym.register(f"SR/{name}-v0", GRIDWORLD, max_episode_steps=time_limit, kwargs={"layout": name})
+        _register(f"{name}-v0", GRIDWORLD, time_limit, layout=name)
     for library, time_limits in read_table("wrapped").items():
         for env_id, time_limit in time_limits.items():
-            gym.register(f"SR/{env_id}", ADAPTERS[library], max_episode_steps=time_limit, kwargs={"env_id": env_id})
+            _register(env_id, ADAPTERS[library], time_limit, env_id=env_id)
+
+
+def _register(name: str, entry_point: str, time_limit: int, **kwargs: str) -> None:
+    # The tests run the full checker; the passive one would only add to every step's cost.
+    gym.register(f"SR/{name}", entry_point, max_episode_steps=time_limit, disable_env_checker=True, kwargs=kwargs)

@@ -1,0 +1,131 @@
+"""OGBench's own envs with their faults mended, and their mazes' geometry.
+
+OGBench builds its maze classes inside a function, so the mends are mixed into each env's class after it is made.
+"""
+
+import math
+import tempfile
+import threading
+from functools import cached_property
+from numbers import Number
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+import ogbench.locomaze.maze
+from gymnasium.envs.registration import load_env_creator
+from numpy.typing import ArrayLike
+
+from sr_agents.envs.definitions import read_table
+from sr_agents.names import require_known
+
+_PATCH_LOCK = threading.Lock()
+# What can change after construction. The rest (renderers, the model's XML elements) is rebuilt in a copy.
+_STATE_TYPES = (mujoco.MjModel, mujoco.MjData, np.ndarray, np.generic, np.random.Generator, Number, tuple, dict)
+
+
+def make_bare(env_id: str, **kwargs: Any) -> Any:
+    """OGBench's unwrapped env for an id such as "antmaze-large-v0", with no time limit. `kwargs` go to OGBench.
+
+    It leaks no file, draws only from its own `np_random`, shows a teleport in the step that makes it, and pickles.
+    """
+    require_known("OGBench env", env_id, read_table("wrapped")["ogbench"])
+    spec = gym.spec(env_id)
+    # OGBench neither closes nor deletes what `mkstemp` gives it, so it gets a path that is cleaned up here.
+    with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder:
+        files = SimpleNamespace(mkstemp=lambda **_: (None, str(Path(folder, "maze.xml"))))
+        with patch.object(ogbench.locomaze.maze, "tempfile", files):
+            env: Any = load_env_creator(str(spec.entry_point))(**spec.kwargs | kwargs)
+    mends = _MazeMends if is_maze(env) else _ManipulationMends
+    env.__class__ = type(type(env).__name__, (mends, type(env)), {})
+    env.finish_construction(env_id, kwargs)
+    return env
+
+
+def is_maze(bare: Any) -> bool:
+    """Whether this is a maze or ant soccer, as against a manipulation env."""
+    return hasattr(bare, "maze_map")
+
+
+def has_ball(bare: Any) -> bool:
+    """Whether this is ant soccer."""
+    return hasattr(bare, "get_agent_ball_xy")
+
+
+def maze_walls(bare: Any) -> np.ndarray:
+    """Booleans, (rows, cols)."""
+    return bare.maze_map == 1
+
+
+def maze_cell_centres(bare: Any, cells: ArrayLike) -> np.ndarray:
+    """The (x, y) of each (row, col), (..., 2)."""
+    return np.stack(bare.ij_to_xy(np.moveaxis(np.asarray(cells, dtype=float), -1, 0)), axis=-1)
+
+
+def maze_positions(bare: Any, xy: ArrayLike) -> np.ndarray:
+    """The fractional (row, col) of each (x, y), (..., 2): the inverse of `maze_cell_centres`."""
+    return (np.asarray(xy, dtype=float) - bare.ij_to_xy((0, 0)))[..., ::-1] / bare._maze_unit
+
+
+def _restore(env_id: str, kwargs: dict[str, Any], state: dict[str, Any]) -> Any:
+    env = make_bare(env_id, **kwargs)
+    vars(env).update(state)
+    return env
+
+
+class _Mends(gym.Env):
+    num_tasks: int
+
+    def finish_construction(self, env_id: str, kwargs: dict[str, Any]) -> None:
+        self._recipe = (env_id, kwargs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        gym.Env.reset(self, seed=seed)
+        self.action_space.seed(int(self.np_random.integers(2**63)))  # OGBench settles the goal with sampled actions
+        options = dict(options or {})
+        if "task_id" not in options and "task_info" not in options and hasattr(self, "num_tasks"):
+            options["task_id"] = int(self.np_random.integers(1, self.num_tasks + 1))
+        return super().reset(options=options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: value for name, value in vars(self).items() if isinstance(value, _STATE_TYPES)}
+        return _restore, (*self._recipe, state)
+
+
+class _ManipulationMends(_Mends):
+    def finish_construction(self, env_id: str, kwargs: dict[str, Any]) -> None:
+        super().finish_construction(env_id, kwargs)
+        self.reset()  # compiles the model
+
+    @cached_property
+    def action_space(self) -> gym.Space:  # type: ignore[override]
+        """Built once: OGBench builds a new, unseeded space at each access."""
+        return gym.spaces.Box(-1, 1, (5,), np.float32)
+
+
+class _MazeMends(_Mends):
+    def finish_construction(self: Any, env_id: str, kwargs: dict[str, Any]) -> None:
+        super().finish_construction(env_id, kwargs)
+        # OGBench's own teleport draws from the global generator, so it is switched off and done in `step`.
+        self.teleports, self._teleport_info = self._teleport_info, None
+
+    def add_noise(self: Any, xy: tuple[float, float]) -> tuple[float, float]:
+        x, y = xy + self.np_random.uniform(-self._noise, self._noise, 2) * self._maze_unit / 4
+        return x, y
+
+    def step(self: Any, action: np.ndarray) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = super().step(action)
+        if self.teleports is None:
+            return result
+        info = result[-1]
+        xy, reach = info["xy"].tolist(), 1.5 * self.teleports["teleport_radius"]
+        if all(math.dist(xy, entrance) > reach for entrance in self.teleports["teleport_in_xys"]):
+            return result
+        self.set_xy(self.np_random.choice(self.teleports["teleport_out_xys"]))
+        success = self.compute_success()
+        info.update(success=float(success), xy=self.get_xy(), qpos=self.data.qpos.copy())
+        return self.get_ob(), float(success), success and self._terminate_at_goal, False, info
