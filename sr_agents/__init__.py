@@ -1,5 +1,31 @@
 """Successor-representation agents for Gymnasium. Importing this package registers the `SR/` envs."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from sr_agents.envs import register_envs
+
+if TYPE_CHECKING:
+    from sr_agents.agents.chain_switch import ChainSwitch as ChainSwitch
+    from sr_agents.data.dataset import Dataset as Dataset
+
+# Imported on first use, so that registering the envs does not import torch.
+_AGENTS = {
+    "ChainSwitch": "agents.chain_switch",
+}
+_EXPORTS = _AGENTS | {"Dataset": "data.dataset"}
+AGENT_NAMES = tuple(_AGENTS)
+__all__ = [*_EXPORTS]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_EXPORTS]
+
 
 register_envs()

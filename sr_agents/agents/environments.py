@@ -1,0 +1,46 @@
+"""Preparing a user's env for an agent."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from sr_agents.data.codec import ObservationCodec
+from sr_agents.names import make_env
+
+
+def vectorize(env: gym.Env | VecEnv | str) -> VecEnv:
+    """As SB3 wraps an env, except that Tuple spaces are allowed and images stay as the env gives them."""
+    single = make_env(env) if isinstance(env, str) else env
+    if isinstance(single, VecEnv):
+        return single
+    if not isinstance(single, gym.Env):
+        raise ValueError(f"env must be a Gymnasium env, an SB3 VecEnv or an env id, not {type(env).__name__}.")
+    ObservationCodec(single.observation_space)  # refuses an unsupported space by name, where DummyVecEnv would crash
+    return DummyVecEnv([lambda: single if is_wrapped(single, Monitor) else Monitor(single)])
+
+
+class SpacesOnly(gym.Env):
+    """Stands in as the training env that SB3's callbacks need, when a loaded model trains offline with none."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+
+def evaluations_on(env: VecEnv, callback: BaseCallback) -> Iterator[EvalCallback]:
+    """The EvalCallbacks within `callback` that step the training env itself."""
+    if isinstance(callback, EvalCallback) and _innermost(callback.eval_env) & _innermost(env):
+        yield callback
+    for child in [*getattr(callback, "callbacks", []), getattr(callback, "callback", None)]:
+        if isinstance(child, BaseCallback):
+            yield from evaluations_on(env, child)
+
+
+def _innermost(env: VecEnv) -> set[int]:
+    parts: list[Any] = getattr(env.unwrapped, "envs", [env])
+    return {id(part.unwrapped) for part in parts}

@@ -1,0 +1,70 @@
+"""Choosing actions while learning online."""
+
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.policy import Policy
+from sr_agents.agents.settings import Settings
+from sr_agents.data.collector import Collector
+from sr_agents.tasks import GoalTask, RewardTask, Task
+
+_LONGEST_HOLD = 100
+
+
+class Explorer:
+    """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
+
+    The policy heads for the env's goals if it has any, else for its rewards, else for a random state of the data.
+    """
+
+    def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:
+        self.policy, self.settings, self.rng = policy, settings, rng
+        self.actions = policy.blueprint.actions
+        self.samples: RewardTask | None = None
+        self._plan: Any = None
+        self._memory = np.zeros((n_envs, policy.memory_size))
+        self._held = self.actions.sample(n_envs, rng)
+        self._steps_to_hold = np.zeros(n_envs, np.int64)
+
+    def refresh(self, samples: RewardTask) -> None:
+        """Training has made the plan stale."""
+        self.samples, self._plan = samples, None
+        self._memory[:] = 0
+
+    def epsilon(self, progress: float) -> float:
+        """The chance of starting a random action, once a share `progress` of training is done."""
+        settings = self.settings
+        done = min(progress / settings.exploration_fraction, 1.0) if settings.exploration_fraction else 1.0
+        return settings.exploration_initial_eps + done * (
+            settings.exploration_final_eps - settings.exploration_initial_eps
+        )
+
+    def act(self, collector: Collector, progress: float) -> np.ndarray:
+        """Each env's next action, in the agents' units."""
+        self._steps_to_hold[collector.starts] = 0
+        self._memory[collector.starts] = 0
+        epsilon = 1.0 if self.samples is None else self.epsilon(progress)
+        begins = (self._steps_to_hold == 0) & (self.rng.random(len(self._held)) < epsilon)
+        if n := int(begins.sum()):
+            self._held[begins] = self.actions.sample(n, self.rng)
+            self._steps_to_hold[begins] = np.minimum(self.rng.zipf(2.0, n), _LONGEST_HOLD)
+        holding = self._steps_to_hold > 0
+        self._steps_to_hold -= holding
+        actions = self._held.copy()
+        if not holding.all():
+            actions[~holding] = self._follow_policy(collector)[~holding]
+        return actions
+
+    def _follow_policy(self, collector: Collector) -> np.ndarray:
+        assert self.samples is not None
+        if collector.goals is not None:
+            self._plan = self.policy.plan_goals(collector.goals, self.samples)
+        elif self._plan is None:
+            self._plan = self.policy.plan(self._task(self.samples), self.samples)
+        return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
+
+    def _task(self, samples: RewardTask) -> Task:
+        if samples.rewards.any():
+            return samples
+        return GoalTask(samples.observations[self.rng.integers(len(samples.rewards), size=1)])

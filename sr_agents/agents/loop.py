@@ -1,0 +1,159 @@
+"""The one training loop. Offline it takes gradient steps; online a collector steps the env between them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sr_agents.agents.environments import evaluations_on
+from sr_agents.agents.learner import Metrics, Phase
+from sr_agents.data.collector import Collector
+from sr_agents.data.sampling import Sampler
+
+if TYPE_CHECKING:
+    from sr_agents.agents.base import Agent
+
+#: Online, the closed-form parts are refitted whenever the data has grown by this factor.
+_REFIT_GROWTH = 1.5
+_UPDATES_BETWEEN_CHECKS = 100
+
+
+class Run:
+    """One call of `learn_offline`, which has no use for an env. `OnlineRun` adds one."""
+
+    def __init__(self, agent: Agent, log_interval: int | None) -> None:
+        self.agent, self.learner, self.log_interval = agent, agent.learner, log_interval
+        self.data = agent.replay_buffer
+        self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
+        self.metrics: dict[str, Any] = {}
+        self.learning_rate = 0.0
+
+    def train(self, total_timesteps: int, callback: BaseCallback, tb_log_name: str) -> None:
+        agent = self.agent
+        self.start(callback)
+        names = {"self": agent, "total_timesteps": total_timesteps, "tb_log_name": tb_log_name, "callback": callback}
+        callback.on_training_start(names, globals())
+        try:
+            callback.on_rollout_start()
+            while agent.num_timesteps < total_timesteps:
+                callback.update_locals(self.step(total_timesteps))
+                if not callback.on_step():
+                    break
+                self.after_callbacks(callback)
+            callback.on_rollout_end()
+            self.finish()
+            self.learner.require_finite_losses()
+        finally:
+            callback.on_training_end()  # also closes the progress bar after Ctrl-C
+
+    def start(self, callback: BaseCallback) -> None:
+        self.agent.fit()
+
+    def step(self, total_timesteps: int) -> dict[str, Any]:
+        """Advance by one call of the callbacks, and return the locals that they read."""
+        agent, (first, end) = self.agent, self.agent.offline_span
+        # SB3's callbacks count `n_envs` timesteps for each call.
+        for _ in range(min(agent.n_envs, total_timesteps - agent.num_timesteps)):
+            progress = (agent.num_timesteps - first) / (end - first)
+            agent._current_progress_remaining = 1 - progress
+            self.update(self._phase_at(progress))
+            agent.num_timesteps += 1
+            if self.log_interval and agent.num_timesteps % self.log_interval == 0:
+                agent.dump_logs()
+        return {"dones": np.zeros(agent.n_envs, bool), "infos": [{} for _ in range(agent.n_envs)]}
+
+    def after_callbacks(self, callback: BaseCallback) -> None:
+        pass
+
+    def finish(self) -> None:
+        if self.log_interval and self.agent.num_timesteps % self.log_interval:
+            self.agent.dump_logs()
+
+    def update(self, phase: Phase) -> None:
+        agent = self.agent
+        self.learning_rate = agent.lr_schedule(max(agent._current_progress_remaining, 0.0))
+        self.learner.set_learning_rate(self.learning_rate)
+        self.metrics.update(phase.update(phase.sample(self.sampler)))
+        agent._n_updates += 1
+        agent.forget_plans()
+        if agent._n_updates % _UPDATES_BETWEEN_CHECKS == 0:
+            self.learner.require_finite_losses()
+
+    def logs(self) -> Metrics:
+        latest = {f"train/{name}": float(value) for name, value in self.metrics.items()}
+        return latest | {"train/learning_rate": self.learning_rate, "train/n_updates": self.agent._n_updates}
+
+    def _phase_at(self, progress: float) -> Phase:
+        phases = self.learner.phases
+        position = progress * sum(phase.share for phase in phases)
+        for phase in phases:
+            position -= phase.share
+            if position < 0:
+                break
+        return phase
+
+
+class OnlineRun(Run):
+    """One call of `learn`."""
+
+    def start(self, callback: BaseCallback) -> None:
+        agent = self.agent
+        assert agent.env is not None
+        # Always from a reset: whoever used the env since the last call would leave a false transition otherwise.
+        self.collector = Collector(agent.env, self.data)
+        self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
+        if agent.samples is not None:
+            self.explorer.refresh(agent.samples)
+        self.sharing_env = list(evaluations_on(agent.env, callback))
+        self.n_steps = 0
+        self.fitted_at = self.n_seen if agent.samples is not None else 0
+
+    @property
+    def n_seen(self) -> int:
+        return len(self.data) + self.data.n_dropped
+
+    def step(self, total_timesteps: int) -> dict[str, Any]:
+        agent = self.agent
+        actions = agent.blueprint.actions.decode(
+            self.explorer.act(self.collector, agent.num_timesteps / total_timesteps)
+        )
+        rewards, dones, infos = self.collector.step(actions)
+        agent.num_timesteps += agent.n_envs
+        agent._update_current_progress_remaining(agent.num_timesteps, total_timesteps)
+        self.n_steps += 1
+        if n_ended := int(np.count_nonzero(dones)):
+            agent._update_info_buffer(infos, dones)
+            agent._episode_num += n_ended
+            if self.log_interval and agent._episode_num % self.log_interval < n_ended:
+                agent.dump_logs()
+        new_obs = self.collector.raw_observations
+        return {"actions": actions, "new_obs": new_obs, "rewards": rewards, "dones": dones, "infos": infos}
+
+    def after_callbacks(self, callback: BaseCallback) -> None:
+        agent, settings = self.agent, self.agent.settings
+        if any(other.eval_freq > 0 and other.n_calls % other.eval_freq == 0 for other in self.sharing_env):
+            self.collector.reset()
+        if self.n_steps % settings.train_freq or len(self.data) < min(settings.learning_starts, settings.buffer_size):
+            return
+        callback.on_rollout_end()
+        if self.n_seen >= min(_REFIT_GROWTH * self.fitted_at, self.fitted_at + settings.buffer_size):
+            self.refit()
+        n_updates = settings.gradient_steps if settings.gradient_steps >= 0 else settings.train_freq * agent.n_envs
+        for _ in range(n_updates):
+            for phase in self.learner.phases:
+                self.update(phase)
+        callback.on_rollout_start()
+
+    def refit(self) -> None:
+        self.explorer.refresh(self.agent.fit())
+        self.fitted_at = self.n_seen
+
+    def finish(self) -> None:
+        if self.n_seen > self.fitted_at:
+            self.refit()
+
+    def logs(self) -> Metrics:
+        rate = self.explorer.epsilon(1 - self.agent._current_progress_remaining)
+        return {**super().logs(), "rollout/exploration_rate": rate, "time/episodes": self.agent._episode_num}

@@ -1,0 +1,91 @@
+"""What every policy offers: it acts and values for a task, and holds no env and no optimiser."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sr_agents.agents.settings import DeepSettings
+from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.sampling import to_tensor
+from sr_agents.networks import Encoder
+from sr_agents.tasks import GoalTask, RewardTask, Task
+
+Plan = TypeVar("Plan")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a policy is built for."""
+
+    observations: ObservationCodec
+    actions: ActionCodec
+    policy_name: str
+    device: torch.device
+
+    def encoder(self, settings: DeepSettings) -> Encoder:
+        return Encoder(self.observations, self.policy_name != "MlpPolicy", settings.policy_kwargs)
+
+
+class Policy(nn.Module, ABC, Generic[Plan]):
+    """A task becomes a `Plan`, which is whatever acting needs: a latent vector, a table, a route.
+
+    Observations are batches from the codec, and actions are in the agents' units (see `ActionCodec`). `samples` are
+    states that stand for the training data, with the training rewards.
+    """
+
+    #: How many numbers each row remembers during an episode. They start as zeros and travel in `predict`'s `state`.
+    memory_size = 0
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+
+    def plan(self, task: Task, samples: RewardTask) -> Plan:
+        """The plan for any number of rows that share one task."""
+        return self.plan_goals(task.goal, samples) if isinstance(task, GoalTask) else self.plan_reward(task, samples)
+
+    @abstractmethod
+    def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Plan:
+        """The plan that takes each row to its own goal, or every row to a single one."""
+
+    @abstractmethod
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plan: ...
+
+    @abstractmethod
+    def act(
+        self, plan: Plan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """Actions, deterministic if `rng` is None. Updates `memory` (n, memory_size) in place."""
+
+    @abstractmethod
+    def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
+        """(n,), the reward of each observation itself included."""
+
+    def concerns(self, plan: Plan) -> list[str]:
+        """What the user should be warned of, such as a goal that the data shows no way to reach."""
+        return []
+
+    def tensor(self, batch: np.ndarray) -> Tensor:
+        return to_tensor(batch, self.blueprint.device)
+
+    def tables(self) -> Mapping[str, np.ndarray]:
+        """Arrays whose size depends on the data. They travel in `state_dict`, and come back through `set_tables`."""
+        return {}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        assert not tables
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({f"{prefix}tables.{name}": torch.tensor(array) for name, array in self.tables().items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        own = f"{prefix}tables."
+        keys = [key for key in state_dict if key.startswith(own)]
+        self.set_tables({key.removeprefix(own): state_dict.pop(key).numpy(force=True).copy() for key in keys})
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,0 +1,127 @@
+"""Hyperparameters: a validated dataclass for each agent, under SB3's names wherever the meaning is the same."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from stable_baselines3.common import torch_layers
+from torch import nn
+
+from sr_agents.names import require_known
+
+Schedule = Callable[[float], float]
+_SCHEDULE_POINTS = np.linspace(0, 1, 1001)
+_LIBRARY_CLASSES = {
+    name: value
+    for module in (nn, torch_layers)
+    for name, value in vars(module).items()
+    if isinstance(value, type) and issubclass(value, nn.Module)
+}
+
+
+@dataclass
+class Settings:
+    gamma: float = 0.99
+    #: Online: how many transitions are kept, and how many are gathered at random before the first update.
+    buffer_size: int = 1_000_000
+    learning_starts: int = 1_000
+    #: Online: `gradient_steps` updates (-1: one for each transition) follow every `train_freq` steps of the env.
+    train_freq: int = 1
+    gradient_steps: int = 1
+    #: Online: the chance of a random action falls linearly over the first `exploration_fraction` of training.
+    exploration_fraction: float = 0.5
+    exploration_initial_eps: float = 1.0
+    exploration_final_eps: float = 0.05
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], agent: str) -> Self:
+        for name in arguments:
+            require_known(f"{agent} argument", name, [setting.name for setting in fields(cls)])
+        return cls(**arguments)
+
+    def __post_init__(self) -> None:
+        self.require_between("gamma", 0, 1, closed=False)
+        self.require_whole("buffer_size", "train_freq")
+        self.require_whole("learning_starts", least=0)
+        self.require_whole("gradient_steps", least=-1)
+        for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"):
+            self.require_between(name, 0, 1)
+
+    def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, Real) or not low <= float(value) <= high or (not closed and value in (low, high)):
+            interval = f"[{low}, {high}]" if closed else f"({low}, {high})"
+            raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
+
+    def require_whole(self, *names: str, least: int = 1) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+@dataclass
+class DeepSettings(Settings):
+    learning_rate: float | Schedule = 1e-3
+    batch_size: int = 256
+    #: Any of `net_arch`, `activation_fn`, `features_extractor_class` and `features_extractor_kwargs`, as in SB3.
+    policy_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (256, 256)
+    default_activation: ClassVar[type[nn.Module]] = nn.ReLU
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("batch_size")
+        if not callable(self.learning_rate):
+            self.require_between("learning_rate", 0)
+        self.policy_kwargs = dict(self.policy_kwargs or {})
+        accepted = ("net_arch", "activation_fn", "features_extractor_class", "features_extractor_kwargs")
+        for key in self.policy_kwargs:
+            require_known("policy_kwargs key", key, accepted)
+        if isinstance(self.net_arch, dict) or not all(isinstance(n, Integral) and int(n) > 0 for n in self.net_arch):
+            raise ValueError(f"net_arch must be a list of layer widths, such as [256, 256], not {self.net_arch!r}.")
+
+    @property
+    def net_arch(self) -> list[int]:
+        return self.policy_kwargs.get("net_arch", list(self.default_net_arch))
+
+    @property
+    def activation(self) -> type[nn.Module]:
+        return self.policy_kwargs.get("activation_fn", self.default_activation)
+
+
+def to_plain(value: Any, name: str = "") -> Any:
+    """Settings as plain data. A schedule becomes a table of its values; a user's class or function, just its name."""
+    if isinstance(value, dict):
+        return {key: to_plain(item, key) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_plain(item, name) for item in value]
+    if value is None or isinstance(value, str | Real | np.generic | np.ndarray):
+        return value
+    if name == "learning_rate":
+        return {"@schedule": np.array([value(progress) for progress in _SCHEDULE_POINTS], float)}
+    label = getattr(value, "__qualname__", type(value).__qualname__)
+    return {"@class" if _LIBRARY_CLASSES.get(label) is value else "@user": label}
+
+
+def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
+    """Undo `to_plain`. Entries of `given` replace those of the same name, at any depth, and are removed from it."""
+    if name in given:
+        return given.pop(name)
+    match value:
+        case {"@schedule": table}:
+            return lambda progress: float(np.interp(progress, _SCHEDULE_POINTS, table))
+        case {"@class": label}:
+            require_known("network class", label, _LIBRARY_CLASSES)
+            return _LIBRARY_CLASSES[label]
+        case {"@user": label}:
+            raise ValueError(f"A checkpoint holds no code, and this one needs your {label}; pass {name}=... to load.")
+        case dict():
+            return {key: from_plain(item, given, key) for key, item in value.items()}
+        case list():
+            return [from_plain(item, given, name) for item in value]
+    return value

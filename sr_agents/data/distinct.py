@@ -1,0 +1,28 @@
+"""Telling whether data keeps revisiting a finite set of states, however they are written."""
+
+import numpy as np
+
+#: Observations that are not indices count as finite up to this many distinct ones.
+MAX_DISTINCT = 50_000
+
+
+def row_bytes(states: np.ndarray) -> np.ndarray:
+    """Each state as one opaque item, which can be compared, sorted and hashed."""
+    flat = np.ascontiguousarray(states).reshape(len(states), -1)
+    return flat.view(np.dtype((np.void, flat.shape[1] * flat.itemsize)))[:, 0]
+
+
+def distinct_states(states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct states and each row's index among them, or None if states hardly ever repeat."""
+    if states.ndim == 1 and states.dtype.kind == "i":
+        return np.unique(states, return_inverse=True)
+    limit = MAX_DISTINCT if states.dtype.kind == "i" else min(MAX_DISTINCT, 0.7 * len(states))
+    keys, seen = row_bytes(states), dict[bytes, int]()
+    ids = np.empty(len(states), np.int64)
+    for start in range(0, len(states), 4096):
+        ids[start : start + 4096] = [seen.setdefault(key, len(seen)) for key in keys[start : start + 4096].tolist()]
+        if len(seen) > limit:
+            return None
+    rows = np.empty(len(seen), np.int64)
+    rows[ids] = np.arange(len(ids))
+    return states[rows], ids

@@ -1,0 +1,30 @@
+"""Undoing VecNormalize, so that data, goals and reward functions all stay in the user's units."""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
+
+#: Mean and standard deviation for each normalised key; the key of a flat observation is "".
+Statistics = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+def observation_normalizer(env: VecEnv) -> VecNormalize | None:
+    """The VecNormalize whose observations `env` passes on unchanged, if any."""
+    normalizer = unwrap_vec_normalize(env)
+    if normalizer is None or not normalizer.norm_obs or normalizer.observation_space != env.observation_space:
+        return None
+    return normalizer
+
+
+def statistics_of(normalizer: VecNormalize) -> Statistics:
+    moments = normalizer.obs_rms if isinstance(normalizer.obs_rms, dict) else {"": normalizer.obs_rms}
+    return {key: (moment.mean, np.sqrt(moment.var + normalizer.epsilon)) for key, moment in moments.items()}
+
+
+def unnormalize(observations: Any, statistics: Statistics, key: str = "") -> Any:
+    if isinstance(observations, dict):
+        return {key: unnormalize(values, statistics, key) for key, values in observations.items()}
+    # A model trained on flat observations may be given goal-conditioned ones.
+    moments = statistics.get(key, statistics.get(""))
+    return observations if moments is None else observations * moments[1] + moments[0]

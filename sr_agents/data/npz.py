@@ -1,0 +1,112 @@
+"""Dataset files: ours, OGBench's and D4RL-style arrays."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sr_agents.data.codec import as_stored
+from sr_agents.data.episodes import Episodes
+from sr_agents.files import atomic_write, existing_file, require_within_size_limit, with_default_suffix
+from sr_agents.names import require_known
+
+FORMAT_VERSION = 1
+_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+
+
+def write(path: Path, episodes: Episodes) -> None:
+    with atomic_write(with_default_suffix(path, ".npz")) as file:
+        np.savez(file, format_version=FORMAT_VERSION, **vars(episodes))
+
+
+def read(path: Path, terminals_mean: str | None = None) -> Episodes:
+    path = existing_file(path, ".npz")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            require_within_size_limit(archive)
+        with np.load(path, allow_pickle=False) as arrays:
+            return _read_ours(arrays) if "format_version" in arrays else interpret(arrays, terminals_mean)
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise ValueError(f"{path} is empty, cut short or not an .npz file ({error}); save or fetch it again.") from None
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _read_ours(arrays: Mapping[str, np.ndarray]) -> Episodes:
+    if (version := int(arrays["format_version"])) > FORMAT_VERSION:
+        raise ValueError(f"The file has dataset format {version}, newer than this release reads; upgrade sr-agents.")
+    names = ("states", "actions", "rewards", "terminated", "lengths", "origin", "name")
+    _require(arrays, names)
+    values: dict[str, Any] = {name: arrays[name] for name in names}
+    return Episodes(**values | {"origin": str(values["origin"]), "name": str(values["name"])})
+
+
+def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes:
+    """Episodes from one row per step, as OGBench and D4RL store them."""
+    if terminals_mean is not None:
+        require_known("meaning of terminals", terminals_mean, ("termination", "timeout"))
+    _require(arrays, ("observations", "actions") if "timeouts" in arrays else ("observations", "actions", "terminals"))
+    columns = {name: as_stored(arrays[name]) for name in _COLUMNS if name in arrays}
+    for name, values in columns.items():
+        if values.ndim == 0 or values.dtype.kind not in "fiubV":
+            raise ValueError(f"{name!r} must be an array of numbers with a row for each step.")
+    lengths = {name: len(values) for name, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The arrays differ in length: {lengths}; each needs one row for each step.")
+    observations, actions = columns["observations"], columns["actions"]
+    rewards = _per_step(columns, "rewards").astype(np.float32)
+    terminals, timeouts = _flags(columns, "terminals"), _flags(columns, "timeouts")
+    if (terminals_mean or _meaning_of_terminals(columns, terminals)) == "timeout":
+        terminals, timeouts = np.zeros_like(terminals), terminals | timeouts
+    origin = str(arrays["origin"]) if "origin" in arrays else "file"
+    if "next_observations" in columns:
+        following = columns["next_observations"]
+        if following.shape != observations.shape:
+            raise ValueError(f"'next_observations' has shape {following.shape}, 'observations' {observations.shape}.")
+        return Episodes.of_transitions(observations, actions, rewards, following, terminals, timeouts, origin)
+
+    ended = terminals | timeouts
+    ended[-1:] = True
+    # An episode's last row has no successor, so it is no transition. If it terminates, though, its reward and the
+    # termination must not be lost, and the observation stands in for its own successor.
+    kept = ~ended | terminals
+    states = np.repeat(observations, 1 + terminals, axis=0) if terminals.any() else observations
+    episode_lengths = np.diff(np.cumsum(kept)[ended], prepend=0)
+    return Episodes(states, actions[kept], rewards[kept], terminals[kept], episode_lengths, origin)
+
+
+def _meaning_of_terminals(columns: Mapping[str, np.ndarray], terminals: np.ndarray) -> str:
+    if "timeouts" in columns:
+        return "termination"
+    if "rewards" not in columns:
+        return "timeout"
+    lengths = np.diff(np.flatnonzero(terminals), prepend=-1)
+    if len(lengths) > 1 and lengths.min() == lengths.max() > 1:
+        raise ValueError(
+            f"'terminals' is ambiguous: there is no 'timeouts' and every episode lasts {lengths[0]} steps, as with a "
+            "time limit. Add a 'timeouts' array, or pass terminals_mean='timeout' or 'termination'."
+        )
+    return "termination"
+
+
+def _require(arrays: Mapping[str, Any], names: tuple[str, ...]) -> None:
+    if missing := [name for name in names if name not in arrays]:
+        raise ValueError(f"A dataset needs the arrays {missing}, but there are only {sorted(arrays)}.")
+
+
+def _per_step(columns: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    n = len(columns["actions"])
+    values = columns.get(name, np.zeros(n, np.float32))
+    if values.size != n:
+        raise ValueError(f"{name!r} has shape {values.shape}; it needs one number for each step.")
+    return values.reshape(n)
+
+
+def _flags(columns: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    values = _per_step(columns, name)
+    if ((values != 0) & (values != 1)).any():
+        raise ValueError(f"{name!r} must hold only 0 and 1, or booleans.")
+    return values.astype(bool)

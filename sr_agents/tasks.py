@@ -1,0 +1,124 @@
+"""What a task is: a goal, or samples labelled with rewards. Both are plain values, so a checkpoint can hold them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from sr_agents.data.codec import ObservationCodec
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.distinct import distinct_states
+
+MAX_SAMPLES = 100_000
+MAX_SAMPLE_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class GoalTask:
+    """Reach `goal`, a batch of one observation, and stay."""
+
+    goal: np.ndarray
+
+    @classmethod
+    def of(cls, goal: Any, codec: ObservationCodec) -> Self:
+        batch, _ = codec.encode(goal, "goal")
+        if len(batch) != 1:
+            raise ValueError(f"The goal is a batch of {len(batch)}; give one observation of {codec.space}.")
+        return cls(batch.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class RewardTask:
+    """`rewards[i]` is paid on arriving in `observations[i]`, which stands for a share `weights[i]` of the data.
+
+    `previous` and `actions` (in the env's units) say how each was arrived in. They are None if the reward depends on
+    the arrival alone.
+    """
+
+    observations: np.ndarray
+    rewards: np.ndarray
+    weights: np.ndarray
+    previous: np.ndarray | None = None
+    actions: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, observations: Any, rewards: Any, codec: ObservationCodec) -> Self:
+        batch, _ = codec.encode(observations, "observations array")
+        if not len(batch):
+            raise ValueError("There are no observations; give at least one, with its reward.")
+        return cls(batch.copy(), _checked_rewards(rewards, len(batch), "rewards"), np.full(len(batch), 1 / len(batch)))
+
+    @classmethod
+    def sampled_from(cls, data: Dataset, rng: np.random.Generator, *, transitions: bool, n: int = MAX_SAMPLES) -> Self:
+        """Samples that stand for `data`, labelled with its own rewards. Finite data gives every distinct one."""
+        distinct = distinct_states(data.states)
+        if distinct is not None and (not transitions or data.actions.dtype.kind == "i"):
+            return cls._of_finite(data, *distinct, transitions)
+        n = min(n, MAX_SAMPLE_BYTES // data.states[:1].nbytes)
+        # A sparse reward is kept whole: transitions that pay something unusual are drawn apart from the rest.
+        unusual = data.rewards != np.median(data.rewards)
+        rare, common = np.flatnonzero(unusual), np.flatnonzero(~unusual)
+        n_rare = min(len(rare), max(n // 2, n - len(common)))
+        strata = [(rare, n_rare), (common, min(len(common), n - n_rare))]
+        index = np.concatenate([np.sort(rng.choice(pool, size, replace=False)) for pool, size in strata])
+        weights = np.concatenate([np.full(size, len(pool) / len(data) / max(size, 1)) for pool, size in strata])
+        return replace(cls.at(data, index, transitions), weights=weights)
+
+    @classmethod
+    def at(cls, data: Dataset, index: np.ndarray, transitions: bool = True) -> Self:
+        """The transitions of `data` at `index`, each standing for itself alone."""
+        origins = (data.states[data.rows[index]], data.actions[index]) if transitions else (None, None)
+        weights = np.full(len(index), 1 / len(data))
+        return cls(data.states[data.next_rows[index]], data.rewards[index].astype(float), weights, *origins)
+
+    @classmethod
+    def _of_finite(cls, data: Dataset, states: np.ndarray, ids: np.ndarray, transitions: bool) -> Self:
+        arrived = keys = ids[data.next_rows]
+        if transitions:
+            taken = data.actions - data.actions.min()
+            keys = (ids[data.rows] * (taken.max() + 1) + taken) * len(states) + arrived
+        _, index, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        # A state that only ever starts an episode has a reward too. It is listed as arriving from itself, with no weight.
+        starts = np.setdiff1d(np.arange(len(states)), arrived)
+        zeros = np.zeros(len(starts))
+        origins: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+        if transitions:
+            previous = states[np.r_[ids[data.rows[index]], starts]]
+            origins = (previous, data.actions[np.r_[index, zeros.astype(int)]])
+        rewards = np.r_[np.bincount(group, data.rewards) / counts, zeros]
+        return cls(states[np.r_[arrived[index], starts]], rewards, np.r_[counts / len(data), zeros], *origins)
+
+    def joined(self, other: Self) -> Self:
+        pairs = ((name, mine, getattr(other, name)) for name, mine in vars(self).items() if mine is not None)
+        return replace(self, **{name: np.concatenate([mine, theirs]) for name, mine, theirs in pairs})
+
+    def labelled_by(self, reward: Callable[[Any], Any], codec: ObservationCodec) -> Self:
+        """These samples with the rewards that `reward(observations)` gives them, in one call."""
+        rewards = _checked_rewards(
+            reward(codec.decode(self.observations)), len(self.rewards), "reward function's result"
+        )
+        return replace(self, rewards=rewards, previous=None, actions=None)
+
+    def labelled_by_transition(self, reward: Callable[[Any, Any, Any], Any], codec: ObservationCodec) -> Self:
+        """These samples with the rewards that `reward(observations, actions, next_observations)` gives them."""
+        assert self.previous is not None and self.actions is not None
+        rewards = reward(codec.decode(self.previous), self.actions.copy(), codec.decode(self.observations))
+        return replace(self, rewards=_checked_rewards(rewards, len(self.rewards), "reward function's result"))
+
+
+Task = GoalTask | RewardTask
+
+
+def _checked_rewards(values: Any, n: int, what: str) -> np.ndarray:
+    try:
+        rewards = np.array(np.asarray(values), dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The {what} must be an array of numbers, one for each observation.") from error
+    if rewards.shape not in ((n,), (n, 1)) and not rewards.size == n == 1:
+        raise ValueError(
+            f"The {what} has shape {rewards.shape}, but there is a batch of {n} observations; give shape ({n},)."
+        )
+    if not np.isfinite(rewards).all():
+        raise ValueError(f"The {what} holds NaN or infinity; give finite rewards.")
+    return rewards.reshape(n)
