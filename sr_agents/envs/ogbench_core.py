@@ -108,24 +108,24 @@ class _ManipulationMends(_Mends):
 
 
 class _MazeMends(_Mends):
-    def finish_construction(self: Any, env_id: str, kwargs: dict[str, Any]) -> None:
-        super().finish_construction(env_id, kwargs)
-        # OGBench's own teleport draws from the global generator, so it is switched off and done in `step`.
-        self.teleports, self._teleport_info = self._teleport_info, None
-
     def add_noise(self: Any, xy: tuple[float, float]) -> tuple[float, float]:
         x, y = xy + self.np_random.uniform(-self._noise, self._noise, 2) * self._maze_unit / 4
         return x, y
 
     def step(self: Any, action: np.ndarray) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        result = super().step(action)
-        if self.teleports is None:
-            return result
+        teleports = self._teleport_info
+        if teleports is None:
+            return super().step(action)
+        self._teleport_info = None  # OGBench's own jump draws from the global generator, so it is made here
+        try:
+            result = super().step(action)
+        finally:
+            self._teleport_info = teleports
         info = result[-1]
-        xy, reach = info["xy"].tolist(), 1.5 * self.teleports["teleport_radius"]
-        if all(math.dist(xy, entrance) > reach for entrance in self.teleports["teleport_in_xys"]):
+        xy, reach = info["xy"].tolist(), 1.5 * teleports["teleport_radius"]
+        if all(math.dist(xy, entrance) > reach for entrance in teleports["teleport_in_xys"]):
             return result
-        self.set_xy(self.np_random.choice(self.teleports["teleport_out_xys"]))
+        self.set_xy(self.np_random.choice(teleports["teleport_out_xys"]))
         success = self.compute_success()
         info.update(success=float(success), xy=self.get_xy(), qpos=self.data.qpos.copy())
         return self.get_ob(), float(success), success and self._terminate_at_goal, False, info
