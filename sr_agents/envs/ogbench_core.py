@@ -6,6 +6,7 @@ OGBench builds its maze classes inside a function, so the mends are mixed into e
 import math
 import tempfile
 import threading
+import warnings
 from functools import cached_property
 from numbers import Number
 from pathlib import Path
@@ -36,7 +37,8 @@ def make_bare(env_id: str, **kwargs: Any) -> Any:
     require_known("OGBench env", env_id, read_table("wrapped")["ogbench"])
     spec = gym.spec(env_id)
     # OGBench neither closes nor deletes what `mkstemp` gives it, so it gets a path that is cleaned up here.
-    with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder:
+    with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")  # importing dm_control probes for a display
         files = SimpleNamespace(mkstemp=lambda **_: (None, str(Path(folder, "maze.xml"))))
         with patch.object(ogbench.locomaze.maze, "tempfile", files):
             env: Any = load_env_creator(str(spec.entry_point))(**spec.kwargs | kwargs)
