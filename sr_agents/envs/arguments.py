@@ -1,7 +1,6 @@
 """Checking what callers pass to an env."""
 
 import operator
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -55,5 +54,5 @@ def require_render_mode(render_mode: str | None) -> None:
 
 def require_task_number(name: str, task: Any, n_tasks: int) -> None:
     """Refuse anything but 1 to `n_tasks`."""
-    if isinstance(task, bool) or not (isinstance(task, Integral) and 1 <= int(task) <= n_tasks):
+    if isinstance(task, bool) or not (isinstance(task, int | np.integer) and 1 <= task <= n_tasks):
         raise ValueError(f"This env has no {name} {task!r}. Use an integer from 1 to {n_tasks}.")

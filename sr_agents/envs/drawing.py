@@ -5,6 +5,7 @@ import numpy as np
 FLOOR, WALL = (255, 255, 255), (60, 60, 60)
 AGENT, BALL, GOAL = (30, 90, 220), (240, 150, 20), (20, 140, 60)
 GAIN, LOSS = (160, 220, 160), (240, 160, 160)
+ENTRANCE, EXIT = (130, 60, 170), (210, 180, 230)  # of a teleport
 FRAME_SIDE = 320  # pixels, roughly
 
 Marker = tuple[np.ndarray, tuple[int, int, int]]  # a (row, col) position and its colour

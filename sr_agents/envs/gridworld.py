@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +13,8 @@ from sr_agents.envs.grid_observations import OBSERVATION_TYPES
 from sr_agents.envs.layout import Cell, LayoutSource, floor_cell, load_layout
 from sr_agents.envs.topdown import MOVES, cell_numbers, neighbours, require_dense_fits, single_cell, values_at
 from sr_agents.names import require_known
+
+REAL_NUMBERS = (int, float, np.integer, np.floating)
 
 
 class GridWorld(gym.Env):
@@ -41,7 +42,7 @@ class GridWorld(gym.Env):
     ) -> None:
         require_known("obs_type", obs_type, OBSERVATION_TYPES)
         require_render_mode(render_mode)
-        if not (isinstance(slip, Real) and 0 <= slip <= 1):
+        if not (isinstance(slip, REAL_NUMBERS) and 0 <= slip <= 1):
             raise ValueError(f"slip is the chance of a random action, so it must be from 0 to 1, not {slip!r}.")
         parsed = load_layout(layout)
         self.walls = parsed.walls
@@ -131,7 +132,7 @@ class GridWorld(gym.Env):
         reward_map = goals.astype(float)
         for cell, value in rewards.items():
             row, col = floor_cell(self.walls, cell, "reward")
-            if not (isinstance(value, Real) and math.isfinite(value)):
+            if not (isinstance(value, REAL_NUMBERS) and math.isfinite(value)):
                 raise ValueError(f"The reward at row {row}, column {col} is {value!r}. Use a finite number.")
             reward_map[row, col] = value
         return reward_map

@@ -1,7 +1,6 @@
 """MiniGrid's envs with one fixed layout and observations of the whole state."""
 
 import math
-from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -35,13 +34,14 @@ class FixedMiniGrid(gym.Env):
     ) -> None:
         require_known("obs_type", obs_type, OBSERVATION_TYPES)
         require_render_mode(render_mode)
-        if not isinstance(layout_seed, Integral) or layout_seed < 0:
+        if not isinstance(layout_seed, int | np.integer) or layout_seed < 0:
             raise ValueError(f"layout_seed must be an integer from 0 up, not {layout_seed!r}.")
         if "max_steps" in kwargs:
             raise ValueError("MiniGrid's own max_steps is switched off. Pass max_episode_steps to gym.make.")
         spec = gym.spec(env_id)
         settings = {"highlight": False, "render_mode": render_mode} | spec.kwargs | kwargs
-        self.minigrid: Any = load_env_creator(str(spec.entry_point))(**settings)
+        create: Any = load_env_creator(str(spec.entry_point))
+        self.minigrid = create(**settings)
         self.minigrid.max_steps = math.inf  # so it never truncates, and 1 - 0.9 * steps / max_steps is always 1
         self.minigrid.gen_obs = dict  # its partial view is unused here, and is most of a step's cost
         self.layout_seed = int(layout_seed)

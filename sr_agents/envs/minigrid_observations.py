@@ -93,7 +93,7 @@ class Image(MiniGridObservations):
     def agent_cells(self, observations: Any) -> np.ndarray:
         rows, cols = self.factors.walls.shape
         tiles = as_batch(observations, self.space).reshape(-1, rows, self.side, cols, self.side, 3).swapaxes(2, 3)
-        underfoot = [None, Lava()]
+        underfoot: list[Any] = [None, Lava()]
         for colour in COLOR_NAMES:
             underfoot += [Goal(colour), Floor(colour), Door(colour, is_open=True)]
         with_agent = [

@@ -7,12 +7,15 @@ import math
 import tempfile
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from numbers import Number
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
+from xml.etree import ElementTree
 
 import gymnasium as gym
 import mujoco
@@ -20,6 +23,7 @@ import numpy as np
 import ogbench.locomaze.maze
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
+from ogbench.locomaze.humanoid import HumanoidEnv
 
 from sr_agents.envs.definitions import read_table
 from sr_agents.names import require_known
@@ -36,12 +40,8 @@ def make_bare(env_id: str, **kwargs: Any) -> Any:
     """
     require_known("OGBench env", env_id, read_table("wrapped")["ogbench"])
     spec = gym.spec(env_id)
-    # OGBench neither closes nor deletes what `mkstemp` gives it, so it gets a path that is cleaned up here.
-    with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="glfw")  # importing dm_control probes for a display
-        files = SimpleNamespace(mkstemp=lambda **_: (None, str(Path(folder, "maze.xml"))))
-        with patch.object(ogbench.locomaze.maze, "tempfile", files):
-            env: Any = load_env_creator(str(spec.entry_point))(**spec.kwargs | kwargs)
+    with _mended_construction():
+        env: Any = load_env_creator(str(spec.entry_point))(**spec.kwargs | kwargs)
     mends = _MazeMends if is_maze(env) else _ManipulationMends
     env.__class__ = type(type(env).__name__, (mends, type(env)), {})
     env.finish_construction(env_id, kwargs)
@@ -71,6 +71,25 @@ def maze_cell_centres(bare: Any, cells: ArrayLike) -> np.ndarray:
 def maze_positions(bare: Any, xy: ArrayLike) -> np.ndarray:
     """The fractional (row, col) of each (x, y), (..., 2): the inverse of `maze_cell_centres`."""
     return (np.asarray(xy, dtype=float) - bare.ij_to_xy((0, 0)))[..., ::-1] / bare._maze_unit
+
+
+@contextmanager
+def _mended_construction() -> Iterator[None]:
+    with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glfw")  # importing dm_control probes for a display
+        # OGBench neither closes nor deletes what `mkstemp` gives it, so it gets a path that is cleaned up here.
+        files = SimpleNamespace(mkstemp=lambda **_: (None, str(Path(folder, "maze.xml"))))
+        # Its humanoid lacks the materials that the teleport maze refers to, so that maze would not compile.
+        humanoid, humanoid_path = ElementTree.parse(HumanoidEnv.xml_file), str(Path(folder, "humanoid.xml"))
+        assets = ElementTree.SubElement(humanoid.getroot(), "asset")
+        for name in {"teleport_in", "teleport_out"} - {material.get("name") for material in humanoid.iter("material")}:
+            ElementTree.SubElement(assets, "material", name=name)
+        humanoid.write(humanoid_path)
+        with (
+            patch.object(ogbench.locomaze.maze, "tempfile", files),
+            patch.object(HumanoidEnv, "xml_file", humanoid_path),
+        ):
+            yield
 
 
 def _restore(env_id: str, kwargs: dict[str, Any], state: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sr_agents.envs.arguments import box_action
-from sr_agents.envs.drawing import AGENT, BALL, GOAL, draw_frame
+from sr_agents.envs.drawing import AGENT, BALL, ENTRANCE, EXIT, GOAL, draw_frame
 from sr_agents.envs.layout import Cell, floor_cell
 from sr_agents.envs.ogbench_adapters import FlatEnv, GoalEnv, OGBenchEnv, Step
 from sr_agents.envs.ogbench_core import has_ball, maze_cell_centres, maze_positions, maze_walls
@@ -60,7 +60,10 @@ class MazeEnv(OGBenchEnv):
         return self._picture(self.bare.get_ob())
 
     def _picture(self, observation: np.ndarray) -> np.ndarray:
-        things = [(self.bare.cur_goal_xy, GOAL), (observation[:2], AGENT)]
+        teleports = self.bare._teleport_info or {}
+        things = [(xy, ENTRANCE) for xy in teleports.get("teleport_in_xys", [])]
+        things += [(xy, EXIT) for xy in teleports.get("teleport_out_xys", [])]
+        things += [(self.bare.cur_goal_xy, GOAL), (observation[:2], AGENT)]
         if has_ball(self.bare):
             things.append((observation[self._conditions[0].columns], BALL))
         markers = [(maze_positions(self.bare, xy), colour) for xy, colour in things]

@@ -37,7 +37,7 @@ class RegionTask:
         return np.where(at_centre, CENTRE_REWARD, values_at(self.reward_map(shape), positions))
 
     def reward_at(self, row: float, col: float) -> float:
-        """`rewards_at` for one position, without NumPy, which would slow a point maze's step by a third."""
+        """`rewards_at` for one position, without NumPy, whose overhead would show in a point maze's step."""
         if math.dist((row, col), self.best_cell) <= CENTRE_RADIUS:
             return CENTRE_REWARD
         return self.cell_rewards.get((math.floor(row + 0.5), math.floor(col + 0.5)), 0.0)

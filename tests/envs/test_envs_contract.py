@@ -29,7 +29,7 @@ TOP_DOWN = [
     ("pointmaze-large-v0", {"task": "regions-2"}),
     ("pointmaze-medium-v0", {"goal_conditioned": True}),
     ("antmaze-large-v0", {"goal_conditioned": True}),
-    ("humanoidmaze-medium-v0", {"task": 3}),
+    ("humanoidmaze-teleport-v0", {"task": 3}),
     ("antsoccer-arena-v0", {"goal_conditioned": True}),
 ]
 MANIPULATION = [
@@ -150,5 +150,6 @@ def test_our_ogbench_ids_and_time_limits_are_the_real_registrys():
 def test_our_minigrid_ids_and_time_limits_are_the_real_registrys():
     import minigrid  # noqa: F401
 
-    theirs = {name: gym.make(name).unwrapped.max_steps for name in gym.registry if name.startswith("MiniGrid-")}
+    names = [name for name in gym.registry if name.startswith("MiniGrid-") and "-WFC-" not in name]
+    theirs = {name: gym.make(name).unwrapped.max_steps for name in names}
     assert {name: gym.spec(f"SR/{name}").max_episode_steps for name in read_table("wrapped")["minigrid"]} == theirs

@@ -9,9 +9,6 @@ from sr_agents.envs.definitions import read_table
 pytestmark = pytest.mark.filterwarnings("ignore:.*out of date")
 
 LEFT, RIGHT, FORWARD = range(3)
-ALL_IDS = [
-    pytest.param(name, marks=[pytest.mark.slow] if "WFC" in name else []) for name in read_table("wrapped")["minigrid"]
-]
 
 
 def true_state(env):
@@ -19,7 +16,7 @@ def true_state(env):
     return env.grid.encode().tobytes(), tuple(env.agent_pos), env.agent_dir, carried
 
 
-@pytest.mark.parametrize("name", ALL_IDS)
+@pytest.mark.parametrize("name", read_table("wrapped")["minigrid"])
 def test_every_id_keeps_its_layout_and_stays_in_its_space(name):
     env = gym.make(f"SR/{name}").unwrapped
     env.reset(seed=1)
