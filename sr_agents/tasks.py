@@ -33,7 +33,7 @@ class RewardTask:
     """`rewards[i]` is paid on arriving in `observations[i]`, which stands for a share `weights[i]` of the data.
 
     `previous` and `actions` (in the env's units) say how each was arrived in. They are None if the reward depends on
-    the arrival alone.
+    the arrival alone. `terminated` marks arrivals that ended their episode, where that is known.
     """
 
     observations: np.ndarray
@@ -41,6 +41,7 @@ class RewardTask:
     weights: np.ndarray
     previous: np.ndarray | None = None
     actions: np.ndarray | None = None
+    terminated: np.ndarray | None = None
 
     @classmethod
     def of(cls, observations: Any, rewards: Any, codec: ObservationCodec) -> Self:
@@ -56,8 +57,8 @@ class RewardTask:
         if distinct is not None and (not transitions or data.actions.dtype.kind == "i"):
             return cls._of_finite(data, *distinct, transitions)
         n = min(n, MAX_SAMPLE_BYTES // data.states[:1].nbytes)
-        # A sparse reward is kept whole: transitions that pay something unusual are drawn apart from the rest.
-        unusual = data.rewards != np.median(data.rewards)
+        # A sparse reward is kept whole: transitions that terminate or pay something unusual are drawn apart.
+        unusual = (data.rewards != np.median(data.rewards)) | data.terminated
         rare, common = np.flatnonzero(unusual), np.flatnonzero(~unusual)
         n_rare = min(len(rare), max(n // 2, n - len(common)))
         strata = [(rare, n_rare), (common, min(len(common), n - n_rare))]
@@ -70,7 +71,8 @@ class RewardTask:
         """The transitions of `data` at `index`, each standing for itself alone."""
         origins = (data.states[data.rows[index]], data.actions[index]) if transitions else (None, None)
         weights = np.full(len(index), 1 / len(data))
-        return cls(data.states[data.next_rows[index]], data.rewards[index].astype(float), weights, *origins)
+        rewards = data.rewards[index].astype(float)
+        return cls(data.states[data.next_rows[index]], rewards, weights, *origins, data.terminated[index])
 
     @classmethod
     def _of_finite(cls, data: Dataset, states: np.ndarray, ids: np.ndarray, transitions: bool) -> Self:
@@ -79,7 +81,7 @@ class RewardTask:
             taken = data.actions - data.actions.min()
             keys = (ids[data.rows] * (taken.max() + 1) + taken) * len(states) + arrived
         _, index, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
-        # A state that only ever starts an episode has a reward too. It is listed as arriving from itself, with no weight.
+        # A state that only ever starts an episode has a reward too. It arrives from itself, with no weight.
         starts = np.setdiff1d(np.arange(len(states)), arrived)
         zeros = np.zeros(len(starts))
         origins: tuple[np.ndarray | None, np.ndarray | None] = (None, None)

@@ -47,6 +47,10 @@ def all_finite(array: np.ndarray) -> bool:
     return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
+def _is_short_index_batch(values: Any) -> bool:
+    return type(values) is np.ndarray and values.ndim == 1 and len(values) <= 64 and values.dtype == np.int64
+
+
 class Field:
     """One array-valued space: a whole observation, one key of a Dict, or an action."""
 
@@ -70,10 +74,13 @@ class Field:
             self.dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32 if kind == "f" else np.int64)
         else:
             raise ValueError(f"{space} is not supported; wrap the env in gymnasium.wrappers.FlattenObservation.")
+        self._choices = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
         self.is_image = self.dtype == np.uint8 and len(self.shape) == 3
 
     def encode(self, values: Any, what: str) -> tuple[np.ndarray, bool]:
         """Check `values`, and return them as a batch and whether they were a single one."""
+        if self._choices and _is_short_index_batch(values) and all(map(self._choices.__contains__, values.tolist())):
+            return values, False  # a tenth of the cost of the checks below, on every step of a Discrete env
         try:
             array = np.stack(values, axis=-1) if isinstance(values, tuple) and self._is_vector else np.asarray(values)
         except ValueError as error:
@@ -120,6 +127,9 @@ class ObservationCodec:
         self.is_dict = isinstance(self.space, spaces.Dict)
         parts = self.space.spaces if isinstance(self.space, spaces.Dict) else {"": self.space}
         self.fields = {key: Field(parts[key]) for key in sorted(parts)}
+        layouts = [(key, field.dtype, field.shape) for key, field in self.fields.items()]
+        #: The dtype of one stored observation, its shape included.
+        self.layout = np.dtype(layouts if self.is_dict else layouts[0][1:])
 
     def encode(self, observations: Any, what: str = "observation") -> tuple[np.ndarray, bool]:
         """Check `observations`, and return them as a batch and whether they were a single one."""

@@ -143,17 +143,21 @@ class Dataset:
         """The transitions' indices, one episode after another."""
         return np.argsort(self.episode, kind="stable")
 
-    def episodes(self) -> Episodes:
-        """The same transitions, one episode after another."""
+    def rows_in_time_order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of `states`, T + 1 for one episode after another, and each episode's T."""
         order = self.time_order()
         lengths = np.unique(self.episode, return_counts=True)[1]
         firsts = np.cumsum(lengths) - lengths
-        states = self.states[np.insert(self.next_rows[order], firsts, self.rows[order[firsts]])]
+        return np.insert(self.next_rows[order], firsts, self.rows[order[firsts]]), lengths
+
+    def episodes(self) -> Episodes:
+        """The same transitions, one episode after another."""
+        order, (rows, lengths) = self.time_order(), self.rows_in_time_order()
         columns = (self.actions[order], self.rewards[order], self.terminated[order])
-        return Episodes(states, *columns, lengths, self.origin, self.name)
+        return Episodes(self.states[rows], *columns, lengths, self.origin, self.name)
 
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Dataset:
-        """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one as it is."""
+        """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""
         try:
             states, single = observations.encode(self.states, "dataset's observation array")
             taken, single_action = actions.field.encode(self.actions, "dataset's action array")

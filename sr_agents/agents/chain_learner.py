@@ -1,0 +1,90 @@
+"""Training ChainSwitch: the slow coordinates and the graph have closed forms, and the low level is regressed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from sr_agents.agents.chain_policy import ChainPolicy
+from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.distinct import distinct_states
+from sr_agents.data.sampling import Sampler
+from sr_agents.losses import advantage_weighted_loss
+from sr_agents.planning.exact_graph import exact_graph
+from sr_agents.planning.plans import Planner
+from sr_agents.planning.region_graph import region_graph
+from sr_agents.planning.slow_features import slow_projection
+
+#: An action is judged by the progress of this many steps, since one step of a legged body shows little.
+_PROGRESS_STEPS = 4
+_LOG_WEIGHT_CAP = 3.0
+
+
+class SteeringBatch(NamedTuple):
+    observations: Tensor
+    actions: Tensor
+    #: Where the data was a geometrically distributed time later, and a few steps later, relative to now: (n, 8).
+    to_subgoal: Tensor
+    moved: Tensor
+    steps: Tensor
+
+
+class ChainLearner(Learner):
+    def __init__(self, policy: ChainPolicy) -> None:
+        super().__init__()
+        self.policy, self.settings = policy, policy.settings
+        self.descents["low_level"] = Descent(policy.parameters())
+
+    @property
+    def phases(self) -> list[Phase]:
+        return [Phase("low_level", 1.0, self.sample, self.update)]
+
+    def default_budget(self, data: Dataset) -> int:
+        actions = self.policy.blueprint.actions
+        if self._finite_states(data) is not None:
+            return 1_000  # the graph picks the actions; the low level only serves planning=False
+        # A body with more joints takes longer to learn to steer; little data would only be learned by heart.
+        needed = 1_500 * np.sqrt(min(self.policy.encoder.width, 40) * actions.size)
+        return int(np.clip(round(min(needed, len(data) / 10), -3), 1_000, 25_000))
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        policy, settings = self.policy, self.settings
+        policy.encoder.whitener.fit(data.states)
+        index = rng.choice(len(data), min(len(data), 200_000, 2**25 // len(policy.projection)), replace=False)
+        before, after = (policy.whitened(data.states[rows[index]]) for rows in (data.rows, data.next_rows))
+        policy.set_projection(slow_projection(before, after), before)
+        if (finite := self._finite_states(data)) is not None:
+            states, ids = finite
+            steps = (ids[data.rows], policy.blueprint.actions.encode(data.actions), ids[data.next_rows])
+            graph = exact_graph(states, policy.points_of(states), *steps, data.terminated, settings.gamma)
+        else:
+            points = policy.points_of(data.states)
+            graph = region_graph(data, points, settings.max_landmarks, settings.horizon, settings.gamma, rng)
+        policy.planner = Planner(graph)
+
+    def _finite_states(self, data: Dataset) -> tuple[np.ndarray, np.ndarray] | None:
+        return distinct_states(data.states) if self.policy.blueprint.actions.discrete else None
+
+    def sample(self, sampler: Sampler) -> SteeringBatch:
+        policy, n = self.policy, self.settings.batch_size
+        index = sampler.indices(n)
+        to_subgoal = sampler.geometric(n, self.settings.horizon).minimum(sampler.steps_left(index))
+        steps = to_subgoal.clamp(max=_PROGRESS_STEPS)
+        observations = sampler.observations(index)
+        whiten, projection = policy.encoder.whitener, policy.tensor(policy.projection @ policy.axes)
+        here = whiten(observations)
+        offsets = [
+            (whiten(sampler.next_observations(sampler.ahead(index, later))) - here) @ projection
+            for later in (to_subgoal, steps)
+        ]
+        return SteeringBatch(observations, sampler.actions(index), offsets[0], offsets[1], steps)
+
+    def update(self, batch: SteeringBatch) -> Metrics:
+        policy = self.policy
+        progress = (batch.to_subgoal.norm(dim=1) - (batch.to_subgoal - batch.moved).norm(dim=1)) / batch.steps
+        inputs = policy.low_level_inputs(batch.observations, batch.to_subgoal)
+        log_likelihood = policy.low_level.log_likelihood(inputs, batch.actions)
+        # A typical step has length 1, so that is the progress to beat.
+        loss = advantage_weighted_loss(log_likelihood, progress - 1, self.settings.temperature, _LOG_WEIGHT_CAP)
+        return {"low_level_loss": self.descents["low_level"].step(loss), "progress": progress.mean()}

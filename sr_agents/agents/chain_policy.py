@@ -1,0 +1,137 @@
+"""ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from scipy.linalg import orthogonal_procrustes
+from stable_baselines3.common.utils import LinearSchedule
+from torch import Tensor
+
+from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.networks import Actor
+from sr_agents.planning.graph import LandmarkGraph
+from sr_agents.planning.plans import MEMORY_SIZE, ChainPlan, Planner
+from sr_agents.planning.slow_features import MAX_COORDINATES
+from sr_agents.tasks import RewardTask
+
+
+@dataclass
+class ChainSettings(DeepSettings):
+    #: The planner's discount. Much below this, a plan would gamble on a risky shortcut.
+    gamma: float = 0.999
+    learning_rate: float | Schedule = LinearSchedule(2e-3, 5e-5, 1.0)
+    batch_size: int = 512
+    train_freq: int = 8
+    #: False sends the low level straight to the goal, or to the best reward.
+    planning: bool = True
+    max_landmarks: int = 1500
+    #: How many of the data's steps one leg, and the way to a subgoal, may take.
+    horizon: int = 12
+    #: How strongly the low level prefers actions that made progress; 0 is behaviour cloning.
+    temperature: float = 1.0
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (256, 256, 256)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("max_landmarks", "horizon")
+        self.require_between("temperature", 0)
+        if self.planning not in (True, False):
+            raise ValueError(f"planning must be True or False, not {self.planning!r}.")
+
+
+class ChainPolicy(Policy[ChainPlan]):
+    memory_size = MEMORY_SIZE
+    planner: Planner
+
+    def __init__(self, blueprint: Blueprint, settings: ChainSettings) -> None:
+        super().__init__(blueprint)
+        self.settings = settings
+        self.encoder = blueprint.encoder(settings)
+        inputs = self.encoder.width + MAX_COORDINATES + 1
+        self.low_level = Actor(inputs, blueprint.actions, settings.net_arch, settings.activation)
+        #: (width, k) from whitened observations to slow coordinates, and (k, 8) from those to the low level's axes.
+        self.projection = np.zeros((self.encoder.whitener.width, 0), np.float32)
+        self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
+        self.to(blueprint.device)
+
+    def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
+        """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
+        before = whitened @ self.projection @ self.axes
+        axes = np.eye(projection.shape[1], MAX_COORDINATES)
+        if before.any():
+            axes = axes @ orthogonal_procrustes(whitened @ projection @ axes, before)[0]
+        self.projection, self.axes = projection.astype(np.float32), axes.astype(np.float32)
+
+    def points_of(self, observations: np.ndarray) -> np.ndarray:
+        """Slow coordinates, (n, k)."""
+        chunk = max(2**22 // len(self.projection), 1)
+        if len(observations) <= chunk:
+            return self.whitened(observations) @ self.projection
+        return np.concatenate([self.points_of(observations[i : i + chunk]) for i in range(0, len(observations), chunk)])
+
+    def whitened(self, observations: np.ndarray) -> np.ndarray:
+        return self.encoder.whitener.forward(self.tensor(observations)).numpy(force=True)
+
+    def low_level_inputs(self, observations: Tensor, offsets: Tensor) -> Tensor:
+        """The state, and the direction and distance of a subgoal `offsets` (n, 8) away."""
+        distance = offsets.square().sum(1, keepdim=True).add_(1).sqrt_()  # the 1 makes the direction fade on arrival
+        nearness = distance.clamp(max=2 * self.settings.horizon).log_()
+        return torch.cat([self.encoder.forward(observations), 2 * offsets / distance, nearness], 1)
+
+    def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
+        return self.planner.to_goals(goals, self.points_of(goals))
+
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> ChainPlan:
+        return self.planner.for_reward(task, self.points_of(task.observations))
+
+    def act(
+        self, plan: ChainPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        points = self.points_of(observations)
+        if not self.settings.planning:
+            return self._steer(observations, plan.points - points, rng)
+        guidance = plan.guide(plan.graph.locate(observations, points), memory)
+        if plan.graph.is_exact:
+            return guidance.action.clip(0)
+        plan.watch(points, guidance, memory)
+        return self._steer(observations, guidance.aim - points, rng)
+
+    def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        return self.low_level.act(
+            self.low_level_inputs(self.tensor(observations), self.tensor(offsets @ self.axes)), rng
+        )
+
+    def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
+        return plan.guide(self._locate(observations)).values
+
+    def subgoal(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
+        """The observation that each row is heading for: a landmark's, or near the end the goal itself."""
+        guidance = plan.guide(self._locate(observations))
+        planning = self.settings.planning
+        subgoals = plan.graph.observations[
+            guidance.subgoal if planning else np.resize(plan.destinations, len(observations))
+        ]
+        if plan.goals is not None:
+            arriving = (guidance.subgoal == plan.destinations) | (not planning)
+            subgoals[arriving] = np.broadcast_to(plan.goals, subgoals.shape)[arriving]
+        return subgoals
+
+    def _locate(self, observations: np.ndarray) -> np.ndarray:
+        return self.planner.graph.locate(observations, self.points_of(observations))
+
+    def concerns(self, plan: ChainPlan) -> list[str]:
+        return plan.concerns()
+
+    def tables(self) -> dict[str, np.ndarray]:
+        graph = self.planner.graph.to_tables() if self.axes.size else {}
+        return {"projection": self.projection, "axes": self.axes} | graph
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        if tables:
+            self.projection, self.axes = tables.pop("projection"), tables.pop("axes")
+        if tables:
+            self.planner = Planner(LandmarkGraph.from_tables(tables, self.blueprint.observations.layout))

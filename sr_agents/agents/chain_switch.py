@@ -1,0 +1,30 @@
+"""ChainSwitch, our extension of switching successor measures: it chains switches over landmarks."""
+
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.base import Agent
+from sr_agents.agents.chain_learner import ChainLearner
+from sr_agents.agents.chain_policy import ChainPolicy, ChainSettings
+from sr_agents.agents.policy import Blueprint
+
+
+class ChainSwitch(Agent):
+    """Plans any goal or reward over landmarks, and steers from one subgoal to the next.
+
+        V(u) = max(stay(u), max_w [R(u → w) + reach_discount(u, w) V(w)])
+
+    The settings are those of `ChainSettings`.
+    """
+
+    settings_class = ChainSettings
+    policy: ChainPolicy
+
+    def _build(self, blueprint: Blueprint) -> tuple[ChainPolicy, ChainLearner]:
+        policy = ChainPolicy(blueprint, self.settings)
+        return policy, ChainLearner(policy)
+
+    def subgoal(self, observation: Any) -> np.ndarray:
+        """The observation that the agent heads for from one observation, or from each of a batch."""
+        return self._query(self.policy.subgoal, observation)

@@ -1,0 +1,122 @@
+"""The landmark graph: a semi-MDP whose choices are legs that the data vouches for."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+from scipy.spatial import KDTree
+
+from sr_agents.data.distinct import row_bytes
+from sr_agents.solver import Choices
+
+
+@dataclass(frozen=True, eq=False)
+class LandmarkGraph:
+    """K landmarks, each standing for the states nearest to it, and C choices, sorted by their source.
+
+    A choice that leads from a landmark to itself holds the agent there.
+    """
+
+    #: (K, ...) a real observation for each landmark, and (K, k) its slow coordinates.
+    observations: np.ndarray
+    points: np.ndarray
+    #: (K,) whether arriving ends the episode, and whether the data suggests that the agent can stay.
+    terminal: np.ndarray
+    holdable: np.ndarray
+    #: (C,) where each choice starts and aims, and its action, or -1 where the low level steers.
+    source: np.ndarray
+    target: np.ndarray
+    action: np.ndarray
+    #: (C, K) `reach_discount` × the chance of going on from each landmark.
+    outcomes: sparse.csr_array
+    #: (C, 2K) discounted time spent passing each landmark, then holding at each. R(u → w) is its product with rewards.
+    occupancy: sparse.csr_array
+    #: How far along the plan the subgoal lies, and how far apart landmarks are, in slow coordinates.
+    look_ahead: float
+    spacing: float
+    gamma: float
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether every state of the data is a landmark, and every choice an action."""
+        return bool((self.action >= 0).any())
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.source, self.outcomes)
+
+    def locate(self, observations: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """The landmark of each state. Where every state is a landmark, one that the data lacks gets the nearest."""
+        if not self.is_exact:
+            return self.nearest(points)
+        found = self.find(observations)
+        if (missing := found < 0).any():
+            found[missing] = self.nearest(points[missing])
+        return found
+
+    def find(self, observations: np.ndarray) -> np.ndarray:
+        """The landmark that is exactly each observation, or -1."""
+        return np.array([self._by_bytes.get(key, -1) for key in row_bytes(observations).tolist()])
+
+    def nearest(self, points: np.ndarray) -> np.ndarray:
+        """The nearest landmark that an episode can go on from."""
+        if len(points) > 4:
+            return self._open[self._tree.query(points)[1]]
+        # For a few rows, one product is quicker than a call into the tree.
+        columns, half_norms = self._columns
+        return self._open[(half_norms - points @ columns).argmin(1)]
+
+    def can_reach(self, landmark: int) -> np.ndarray:
+        """(K,) whether some chain of legs leads from each landmark to this one."""
+        backward = summed(self.target, self.source, 1.0, (len(self), len(self)))
+        return np.isin(np.arange(len(self)), breadth_first_order(backward, landmark, return_predecessors=False))
+
+    @cached_property
+    def _open(self) -> np.ndarray:
+        return np.flatnonzero(~self.terminal)
+
+    @cached_property
+    def _tree(self) -> KDTree:
+        return KDTree(self.points[self._open])
+
+    @cached_property
+    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
+        columns = np.ascontiguousarray(self.points[self._open].T, dtype=float)
+        return columns, (columns**2).sum(0) / 2
+
+    @cached_property
+    def _by_bytes(self) -> dict[bytes, int]:
+        return {key: landmark for landmark, key in enumerate(row_bytes(self.observations).tolist())}
+
+    def to_tables(self) -> dict[str, np.ndarray]:
+        tables = {field.name: getattr(self, field.name) for field in fields(self)}
+        tables["observations"] = row_bytes(self.observations)[:, None].view(np.uint8)
+        for name in ("outcomes", "occupancy"):
+            matrix = tables.pop(name)
+            tables |= {f"{name}.{part}": getattr(matrix, part) for part in ("data", "indices", "indptr")}
+        return {name: np.asarray(value) for name, value in tables.items()}
+
+    @classmethod
+    def from_tables(cls, tables: dict[str, np.ndarray], layout: np.dtype) -> Self:
+        """Undo `to_tables`. `layout` is the dtype of one observation, its shape included."""
+        values: dict[str, Any] = {name: table if table.ndim else table.item() for name, table in tables.items()}
+        values["observations"] = np.frombuffer(tables["observations"].tobytes(), layout)
+        n_choices, n_landmarks = len(tables["source"]), len(tables["points"])
+        for name, width in (("outcomes", n_landmarks), ("occupancy", 2 * n_landmarks)):
+            parts = tuple(values.pop(f"{name}.{part}") for part in ("data", "indices", "indptr"))
+            values[name] = sparse.csr_array(parts, shape=(n_choices, width))
+            values[name].check_format()  # sparse products do not check bounds
+        return cls(**values)
+
+
+def summed(
+    rows: np.ndarray, columns: np.ndarray, values: np.ndarray | float, shape: tuple[int, int]
+) -> sparse.csr_array:
+    """The sparse matrix that adds up `values` at (`rows`, `columns`)."""
+    return sparse.csr_array((np.broadcast_to(values, rows.shape).astype(float), (rows, columns)), shape=shape)

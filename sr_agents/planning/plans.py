@@ -1,0 +1,119 @@
+"""A task's routes over one landmark graph, and following them while watching for progress."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+
+from sr_agents.planning.graph import LandmarkGraph
+from sr_agents.planning.landmark_rewards import is_outside, sample_rewards
+from sr_agents.planning.routes import Route, plan_route, plan_route_to
+from sr_agents.planning.slow_features import MAX_COORDINATES
+from sr_agents.tasks import RewardTask
+
+# A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
+_STALLED, _ANCHOR, _AVOIDED = 0, slice(1, 1 + MAX_COORDINATES), slice(1 + MAX_COORDINATES, None)
+MEMORY_SIZE = 1 + MAX_COORDINATES + 16
+_ROUTE_CACHE_ROWS = 4_000_000
+_OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """For each row: its value, the landmark and the point to head for, and the action if the graph has one."""
+
+    values: np.ndarray
+    subgoal: np.ndarray
+    aim: np.ndarray
+    action: np.ndarray
+    is_final: np.ndarray
+    following: np.ndarray
+
+
+@dataclass(frozen=True)
+class ChainPlan:
+    graph: LandmarkGraph
+    #: Maps a destination and the landmarks to avoid to a route.
+    route: Callable[[int, tuple[int, ...]], Route]
+    #: A landmark and an exact point for each row, or one for all. For a reward, they are where it pays most.
+    destinations: np.ndarray
+    points: np.ndarray
+    #: The goals themselves, or None for a reward.
+    goals: np.ndarray | None
+    reward_is_outside: bool = False
+
+    def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Guidance:
+        """What the plan says at each row's landmark."""
+        avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, _AVOIDED]
+        if len(self.destinations) == 1 and not avoided.any():
+            route = self.route(self.destinations.item(), ())
+            columns = {name: column[landmarks] for name, column in vars(route).items()}
+        else:
+            columns = self._look_up_rows(landmarks, avoided)
+        if self.goals is not None:
+            columns["aim"] = np.where(columns["is_final"][:, None], self.points, columns["aim"])
+        return Guidance(**columns)
+
+    def _look_up_rows(self, landmarks: np.ndarray, avoided: np.ndarray) -> dict[str, np.ndarray]:
+        groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+        destinations = np.broadcast_to(self.destinations, landmarks.shape).tolist()
+        for row, has_detour in enumerate(avoided.any(axis=1).tolist()):
+            detour = tuple(int(landmark) - 1 for landmark in avoided[row] if landmark) if has_detour else ()
+            groups.setdefault((destinations[row], detour), []).append(row)
+        columns: dict[str, np.ndarray] = {}
+        for key, rows in groups.items():
+            for name, column in vars(self.route(*key)).items():
+                if name not in columns:
+                    columns[name] = np.empty((len(landmarks), *column.shape[1:]), column.dtype)
+                columns[name][rows] = column[landmarks[rows]]
+        return columns
+
+    def watch(self, points: np.ndarray, guidance: Guidance, memory: np.ndarray) -> None:
+        """Count the steps spent in one place. After too many, give up the next landmark for this episode."""
+        radius = max(self.graph.look_ahead / 2, self.graph.spacing)
+        anchor = memory[:, _ANCHOR][:, : points.shape[1]]
+        moved = (np.square(points - anchor).sum(axis=1) > radius**2) | (memory[:, _STALLED] == 0)
+        np.copyto(anchor, points, where=moved[:, None])
+        memory[:, _STALLED] = stalled = np.where(moved | guidance.is_final, 1, memory[:, _STALLED] + 1)
+        for row in (stalled > 10 + 5 * radius).nonzero()[0]:
+            memory[row, _AVOIDED] = np.r_[guidance.following[row] + 1, memory[row, _AVOIDED][:-1]]
+            memory[row, _STALLED] = 0
+
+    def concerns(self) -> list[str]:
+        graph, destination = self.graph, self.destinations[0].item()
+        values = self.route(destination, ()).values
+        if self.goals is None:
+            if self.reward_is_outside:
+                return [f"The best reward {_OUTSIDE}"]
+            what, reached = "best reward", graph.can_reach(destination)
+        elif is_outside(graph, self.goals, self.points).any():
+            return [f"The goal {_OUTSIDE}"]
+        else:
+            what, reached = "goal", values > 0
+        cut_off = float(np.mean(~reached[~graph.terminal]))
+        if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
+            return []
+        cause = ", or a termination cuts it off" if graph.terminal.any() else ""
+        return [
+            f"From {cut_off:.0%} of the states, the data shows no way to reach the {what}{cause}. "
+            "From there the agent goes as near as it can."
+        ]
+
+
+class Planner:
+    """Makes plans over one graph, and remembers the routes to goals."""
+
+    def __init__(self, graph: LandmarkGraph) -> None:
+        self.graph = graph
+        self._route_to = lru_cache(_ROUTE_CACHE_ROWS // len(graph))(partial(plan_route_to, graph))
+
+    def to_goals(self, goals: np.ndarray, points: np.ndarray) -> ChainPlan:
+        return ChainPlan(self.graph, self._route_to, self.graph.locate(goals, points), points, goals)
+
+    def for_reward(self, task: RewardTask, points: np.ndarray) -> ChainPlan:
+        graph = self.graph
+        paid = sample_rewards(graph, task, points)
+        route = lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided))
+        best = paid.holding.argmax(keepdims=True)
+        return ChainPlan(graph, route, best, paid.spots[best], None, paid.best_is_outside)

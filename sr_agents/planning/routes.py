@@ -1,0 +1,63 @@
+"""Solving the chain's Bellman equation, `V(u) = max(stay(u), max_w R(u → w) + reach_discount(u, w) V(w))`."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sr_agents.planning.graph import LandmarkGraph
+from sr_agents.planning.landmark_rewards import LandmarkRewards, goal_rewards
+from sr_agents.solver import solve
+
+#: Entering a landmark that the agent has failed to reach costs this share of the spread of values.
+_DETOUR_PENALTY = 0.25
+
+
+@dataclass(frozen=True)
+class Route:
+    """What to do at each of the graph's K landmarks. Every array has K rows."""
+
+    values: np.ndarray
+    #: The chosen leg's action (-1 where the low level steers), and its target.
+    action: np.ndarray
+    following: np.ndarray
+    #: The landmark to head for, whether the plan ends there, and the point to steer at.
+    subgoal: np.ndarray
+    is_final: np.ndarray
+    aim: np.ndarray
+
+
+def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, ...] = ()) -> Route:
+    rewards = graph.occupancy @ np.r_[paid.passing, paid.holding]
+    solution = solve(graph.choices, rewards)
+    best = solution.best
+    if avoided:
+        entering = np.isin(graph.target, avoided) & (graph.target != graph.source)
+        # Lingering is no way round, so it costs as much, unless the plan ends there anyway.
+        lingering = (graph.target == graph.source) & (graph.target[best] != np.arange(len(graph)))[graph.source]
+        penalty = _DETOUR_PENALTY * np.ptp(solution.values) * (entering | lingering)
+        best = solve(graph.choices, rewards - penalty, solution.values).best
+    return _route(graph, solution.values, best, paid.spots)
+
+
+def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()) -> Route:
+    """The route to a landmark. From where the data shows no way there, it leads as near as it can."""
+    route = plan_route(graph, goal_rewards(graph, goal), avoided)
+    cut_off = (route.values <= 0) & ~graph.terminal
+    if not cut_off.any():
+        return route
+    nearness = 1 / (1 + np.linalg.norm(graph.points - graph.points[goal], axis=1))
+    nearest = plan_route(graph, LandmarkRewards(nearness, nearness, graph.points), avoided)
+    merged = {name: np.where(cut_off, getattr(nearest, name).T, column.T).T for name, column in vars(route).items()}
+    return Route(**merged | {"values": route.values})
+
+
+def _route(graph: LandmarkGraph, values: np.ndarray, best: np.ndarray, spots: np.ndarray) -> Route:
+    following = graph.target[best]
+    leg = np.linalg.norm(graph.points[following] - graph.points, axis=1)
+    subgoal, travelled = following, leg
+    for _ in range(int(np.ceil(graph.look_ahead))):
+        onward = travelled + leg[subgoal] / 2 < graph.look_ahead
+        subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
+    is_final = following[subgoal] == subgoal
+    aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
+    return Route(values, graph.action[best], following, subgoal, is_final, aim)

@@ -1,0 +1,55 @@
+"""Linear slow feature analysis (Wiskott and Sejnowski 2002). Its features are the SR's top linear eigenfunctions."""
+
+import numpy as np
+from scipy import linalg
+
+MAX_COORDINATES = 8
+#: A coordinate is kept if it is at least this share as slow as the slowest.
+_SLOWNESS_SHARE = 1 / 3
+#: A step this many times longer than nine in ten of them is a jump, such as a teleport.
+_JUMP_FACTOR = 6.0
+_MAX_COMPONENTS = 256
+
+
+def jump_length(step_lengths: np.ndarray) -> float:
+    """The length past which a step is not the agent's own movement."""
+    moving = step_lengths[step_lengths > 0]
+    return _JUMP_FACTOR * float(np.quantile(moving, 0.9)) if len(moving) else np.inf
+
+
+def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """The (width, k) map onto the slow coordinates of the steps `before` → `after`, both (n, width) and centred.
+
+    It is scaled so that a typical step has length 1, and does not depend on how the state is rotated or scaled.
+    """
+    whitening = _whitening(before)
+    steps = (after - before) @ whitening
+    directions = _slow_directions(steps)
+    lengths = np.linalg.norm(steps @ directions, axis=1)
+    return whitening @ _slow_directions(steps[lengths <= jump_length(lengths)])
+
+
+def _whitening(states: np.ndarray) -> np.ndarray:
+    if states.shape[1] > _MAX_COMPONENTS:
+        from sklearn.utils.extmath import randomized_svd
+
+        _, sizes, axes = randomized_svd(states, _MAX_COMPONENTS, n_iter=2, random_state=0)
+        variances, axes = sizes.astype(float) ** 2 / len(states), axes.T
+    else:
+        variances, axes = linalg.eigh(np.atleast_2d(np.cov(states, rowvar=False, ddof=0)))
+    varying = variances > max(1e-11 * variances.max(), 1e-12)  # below that is float32 rounding
+    return axes[:, varying] / np.sqrt(variances[varying]) if varying.any() else axes[:, :1]
+
+
+def _slow_directions(steps: np.ndarray) -> np.ndarray:
+    squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
+    # What never changes within an episode, such as a target's position, is no place to go.
+    changing = squared_speeds > 1e-9
+    if not changing.any():
+        return directions[:, :1]
+    speeds, directions = np.sqrt(squared_speeds[changing]), directions[:, changing]
+    slow = speeds * _SLOWNESS_SHARE <= speeds[0]
+    # The short side of a long, narrow space counts too, unless it is as quick as noise.
+    slow[1:2] |= speeds[1:2] < 0.5
+    k = min(int(slow.sum()), MAX_COORDINATES)
+    return directions[:, :k] / (speeds[:k] * np.sqrt(k))
