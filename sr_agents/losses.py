@@ -10,3 +10,61 @@ def advantage_weighted_loss(log_likelihood: Tensor, advantage: Tensor, temperatu
     """
     assert log_likelihood.shape == advantage.shape and advantage.ndim == 1
     return -((temperature * advantage.detach()).clamp(max=cap).exp() * log_likelihood).mean()
+
+
+def measure_loss(forward: Tensor, target: Tensor, backward: Tensor, arrivals: Tensor, weights: Tensor) -> Tensor:
+    """The forward-backward TD loss of Touati and Ollivier 2021, with every row of the batch as a target state.
+
+    `mean_i weights_i [mean_{j≠i} ((F_i - target_i)·B_j)² - 2 arrivals_i F_i·B_i / d]`, whose minimum has `d F·B` as the
+    density of the discounted arrivals. No gradient passes through `target_i·B_j`.
+
+    :param forward: (heads, n, d) `F` where each transition starts.
+    :param target: (n, d) the target network's `F` where it arrives, discounted, and zero after a termination.
+    :param backward: (n, d) `B` where it arrives.
+    :param arrivals: (n,) what the arrival counts for: 1, or `1 + γ + ...` for a transition of several steps.
+    :param weights: (n,).
+    """
+    _, n, d = forward.shape
+    assert target.shape == backward.shape == (n, d) and arrivals.shape == weights.shape == (n,)
+    bootstrap, fixed = target.detach(), backward.detach()
+    # Σ_j (F·B_j - target·fixed_j)², expanded, needs d × d matrices only. The third term has no gradient.
+    squares = (forward @ (backward.T @ backward) - 2 * bootstrap @ (fixed.T @ backward)) * forward
+    all_pairs = (squares + (bootstrap @ (fixed.T @ fixed)) * bootstrap).sum(2)
+    own = (forward * backward).sum(2)
+    others = (all_pairs - (own - (bootstrap * fixed).sum(1)).square()) / (n - 1)
+    return (weights * (others - 2 * arrivals * own / d)).mean()
+
+
+def sampled_measure_loss(forward: Tensor, target: Tensor, backward: Tensor, hits: Tensor, weights: Tensor) -> Tensor:
+    """The paper's TD loss, with one target state `g` for each row: `mean(weights δ²)`.
+
+    `δ = 1[g = s] + γ F̄(s', z)·B(g) - F(s, z)·B(g)`, with no gradient through the first two terms.
+
+    :param forward: (heads, n, d) `F(s, z)`.
+    :param target: (n, d) `γ F̄(s', z)`, and zero after a termination.
+    :param backward: (n, d) `B(g)`.
+    :param hits: (n,) `1[g = s]`, plus `γ 1[g = s']` where `s'` ends the episode.
+    :param weights: (n,).
+    """
+    assert forward.shape[1:] == target.shape == backward.shape and hits.shape == weights.shape == target.shape[:1]
+    delta = (hits + (target * backward).sum(1)).detach() - (forward * backward).sum(2)
+    return (weights * delta.square()).mean()
+
+
+def value_loss(values: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """`mean(weights (values - target)²)` for `values` (heads, n), with no gradient through `target` (n,)."""
+    assert values.shape[1:] == target.shape == weights.shape
+    return (weights * (values - target.detach()).square()).mean()
+
+
+def expectile_weights(advantage: Tensor, expectile: float) -> Tensor:
+    """`expectile` where `advantage` is 0 or more, and `1 - expectile` elsewhere."""
+    return (advantage >= 0) * (2 * expectile - 1) + (1 - expectile)
+
+
+def orthonormality_loss(backward: Tensor) -> Tensor:
+    """`mean_{i≠j} (B_i·B_j)² - 2 mean_i |B_i|²` for `backward` (n, d): an estimate of `|E[B Bᵀ] - I|² - d`."""
+    n = len(backward)
+    lengths = backward.square().sum(1)
+    all_pairs = (backward.T @ backward).square().sum()  # equals Σ_ij (B_i·B_j)²
+    return (all_pairs - lengths.square().sum()) / (n * (n - 1)) - 2 * lengths.mean()
