@@ -17,12 +17,14 @@ from sr_agents.planning.plans import MEMORY_SIZE, ChainPlan, Planner
 from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
 
+_DECAYING_RATE = LinearSchedule(2e-3, 5e-5, 1.0)
+
 
 @dataclass
 class ChainSettings(DeepSettings):
     #: The planner's discount. Much below this, a plan would gamble on a risky shortcut.
     gamma: float = 0.999
-    learning_rate: float | Schedule = LinearSchedule(2e-3, 5e-5, 1.0)
+    learning_rate: float | Schedule = _DECAYING_RATE
     batch_size: int = 512
     train_freq: int = 8
     #: False sends the low level straight to the goal, or to the best reward.

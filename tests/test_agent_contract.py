@@ -1,0 +1,313 @@
+"""What every agent owes an SB3 script, checked against the real SB3."""
+
+import io
+import random
+import subprocess
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import sr_agents
+from sr_agents import Dataset
+
+SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "learning_starts": 50, "train_freq": 10}
+#: Settings that keep each agent quick.
+AGENTS = {
+    "SR": {},
+    "ChainSwitch": SMALL,
+}
+DEEP_AGENTS = [name for name, settings in AGENTS.items() if "policy_kwargs" in settings]
+
+
+def grid(obs_type="index", **kwargs):
+    return gym.make("SR/Open4x4-v0", obs_type=obs_type, rewards={(1, 2): 1.0}, max_episode_steps=20, **kwargs)
+
+
+def pendulum():
+    return gym.make("Pendulum-v1", max_episode_steps=20)
+
+
+def dict_grid():
+    env = grid("image")
+    space = gym.spaces.Dict(pixels=env.observation_space, cell=gym.spaces.Discrete(9), level=gym.spaces.Box(0, 9, (1,)))
+
+    def observe(image):
+        row, col = env.unwrapped.cell_of(image)
+        return {"pixels": image, "cell": row, "level": np.array([col], np.float32)}
+
+    return gym.wrappers.TransformObservation(env, observe, space)
+
+
+SPACES = {
+    "index": ("MlpPolicy", grid),
+    "tuple": ("MlpPolicy", lambda: gym.make("Blackjack-v1")),
+    "box": ("MlpPolicy", lambda: gym.make("CartPole-v1", max_episode_steps=20)),
+    "box-actions": ("MlpPolicy", pendulum),
+    "image": ("CnnPolicy", lambda: grid("image")),
+    "dict": ("MultiInputPolicy", dict_grid),
+}
+CASES = [(name, space) for name in AGENTS for space in SPACES if name in DEEP_AGENTS or space in ("index", "tuple")]
+every_agent = pytest.mark.parametrize("name", AGENTS)
+every_deep_agent = pytest.mark.parametrize("name", DEEP_AGENTS)
+
+
+def build(name, env=None, policy="MlpPolicy", **kwargs):
+    return getattr(sr_agents, name)(policy, env or grid(), **{"seed": 0} | AGENTS[name] | kwargs)
+
+
+def trained(name, **kwargs):
+    return build(name, **kwargs).learn_offline(Dataset.collect(grid(), 600, seed=0), 20)
+
+
+def same_weights(first, second):
+    ours, theirs = (model.get_parameters()["policy"] for model in (first, second))
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
+
+
+def test_every_exported_agent_is_under_contract():
+    assert set(sr_agents.AGENT_NAMES) == set(AGENTS)
+    assert all(issubclass(getattr(sr_agents, name), BaseAlgorithm) for name in AGENTS)
+
+
+@pytest.mark.parametrize(("name", "space"), CASES)
+def test_learns_acts_and_round_trips_in_every_space(name, space, tmp_path):
+    policy, make = SPACES[space]
+    env = make()
+    model = build(name, make(), policy).learn_offline(Dataset.collect(env, 300, seed=0), 10).learn(80)
+    assert model.num_timesteps == 80
+    env.observation_space.seed(0)
+    observations = [env.reset(seed=0)[0], env.observation_space.sample()]  # one is probably unvisited
+    batch = make_vec_env(make, 3, seed=0).reset()
+    for task in ({}, {"goal": observations[0]}, {"observations": batch, "rewards": [1.0, 0.0, 0.5]}):
+        model.set_task(**task).save(tmp_path / "model")
+        loaded = type(model).load(tmp_path / "model")
+        for observation in observations:
+            action, _ = model.predict(observation, deterministic=True)
+            assert action.shape == env.action_space.shape
+            assert env.action_space.contains(action) and env.action_space.contains(model.predict(observation)[0])
+            assert np.array_equal(loaded.predict(observation, deterministic=True)[0], action)
+            assert np.ndim(model.value(observation)) == 0
+        assert model.predict(batch)[0].shape == (3, *env.action_space.shape)
+        assert model.value(batch).shape == (3,) and np.isfinite(model.value(batch)).all()
+        np.testing.assert_allclose(loaded.value(batch), model.value(batch))
+
+
+@every_agent
+@pytest.mark.parametrize("offline", [False, True])
+def test_stock_callbacks_logger_and_progress_bar(name, offline, tmp_path):
+    evaluation = EvalCallback(
+        Monitor(grid()), n_eval_episodes=1, eval_freq=20, best_model_save_path=tmp_path, verbose=0
+    )
+    callbacks = [evaluation, CheckpointCallback(40, tmp_path, save_replay_buffer=True)]
+    model = build(name, tensorboard_log=tmp_path / "board")
+    if offline:
+        model.learn_offline(Dataset.collect(grid(), 600, seed=0), 120, callbacks, progress_bar=True)
+    else:
+        model.learn(120, callbacks, log_interval=1, progress_bar=True)
+    assert evaluation.n_calls == 120 and np.isfinite(evaluation.best_mean_reward)
+    assert type(model).load(tmp_path / "rl_model_80_steps").num_timesteps == 80
+    assert type(model).load(tmp_path / "best_model.zip").num_timesteps % 20 == 0
+    model.load_replay_buffer(tmp_path / "rl_model_replay_buffer_80_steps.pkl")
+    assert len(model.replay_buffer) == (600 if offline else 80)
+    tags = EventAccumulator(str(tmp_path / "board" / f"{name}_1")).Reload().Tags()["scalars"]
+    assert {"eval/mean_reward", "train/n_updates", "time/fps"} <= set(tags)
+    assert offline or "rollout/ep_rew_mean" in tags
+
+
+@every_agent
+def test_a_callback_stops_training(name):
+    assert build(name).learn(1000, StopTrainingOnMaxEpisodes(3)).num_timesteps == 60
+    stop_at_7 = lambda names, _: names["self"].num_timesteps < 7  # noqa: E731
+    assert build(name).learn_offline(Dataset.collect(grid(), 300, seed=0), 50, stop_at_7).num_timesteps == 7
+
+
+@every_agent
+def test_no_false_transition_when_the_training_env_is_used_for_evaluation(name):
+    env = grid()
+    model = build(name, env)
+    model.learn(95, EvalCallback(model.get_env(), n_eval_episodes=1, eval_freq=13, verbose=0))
+    evaluate_policy(model, env, 1, warn=False)
+    model.learn(65, reset_num_timesteps=False)
+    data = model.replay_buffer
+    assert len(data) == model.num_timesteps == 160
+    assert env.unwrapped.transition_matrix()[data.observations, data.actions, data.next_observations].all()
+
+
+@every_agent
+def test_offline_training_never_touches_the_env(name):
+    class Untouchable(gym.Wrapper):
+        step = reset = None
+
+    assert build(name, Untouchable(grid())).learn_offline(Dataset.collect(grid(), 300, seed=0), 9).num_timesteps == 9
+
+
+@every_agent
+def test_equal_seeds_give_equal_models_and_leave_global_generators_alone(name, tmp_path):
+    def global_states():
+        return random.getstate(), np.random.get_state()[1].tobytes(), torch.get_rng_state().numpy().tobytes()
+
+    before = global_states()
+    first, second, other = (build(name, make_vec_env(grid, 2), seed=seed).learn(200) for seed in (1, 1, 2))
+    first.save(tmp_path / "model")
+    type(first).load(tmp_path / "model", grid())
+    assert global_states() == before
+    assert same_weights(first, second) and not same_weights(first, other)
+
+
+@every_agent
+def test_a_resumed_offline_run_ends_where_an_unbroken_one_does(name):
+    data, file = Dataset.collect(grid(), 600, seed=0), io.BytesIO()
+    unbroken = build(name).learn_offline(data, 30)
+    build(name).learn_offline(data, 30, lambda names, _: names["self"].num_timesteps < 11).save(file)
+    resumed = type(unbroken).load(file).learn_offline(data, reset_num_timesteps=False)
+    assert resumed.num_timesteps == 30 and same_weights(resumed, unbroken)
+
+
+def test_checkpoints_act_the_same_in_a_new_process(tmp_path):
+    expected = []
+    for name in AGENTS:
+        model = trained(name).set_task(goal=5)
+        model.save(tmp_path / name)
+        expected.append(model.predict(np.arange(16), deterministic=True)[0].tolist())
+    script = (
+        "import sys, sr_agents; print([getattr(sr_agents, name).load(f'{sys.argv[1]}/{name}')"
+        ".predict(list(range(16)), deterministic=True)[0].tolist() for name in sys.argv[2:]])"
+    )
+    output = subprocess.run(
+        [sys.executable, "-c", script, tmp_path, *AGENTS], capture_output=True, text=True, check=True
+    )
+    assert output.stdout.strip() == str(expected)
+
+
+@every_agent
+def test_set_parameters_carries_the_task(name, tmp_path):
+    source = trained(name).set_task(goal=3)
+    source.save(tmp_path / "model")
+    for parameters in (source.get_parameters(), tmp_path / "model"):
+        copy = build(name, seed=5)
+        copy.set_parameters(parameters)
+        np.testing.assert_allclose(copy.value(np.arange(16)), source.value(np.arange(16)))
+
+
+@every_agent
+def test_set_task_trains_nothing_and_resets_to_the_training_rewards(name):
+    model, states = trained(name), np.arange(16)
+    twin, default = trained(name), model.value(states)
+    assert model.set_task(reward=lambda observations: observations == 15) is model
+    assert not np.allclose(model.value(states), default)
+    np.testing.assert_allclose(model.set_task().value(states), default)
+    assert same_weights(model, twin)
+
+
+@every_agent
+def test_desired_goal_overrides_the_task_for_each_row(name):
+    model = trained(name).set_task(goal=7)
+    states, goals = np.array([0, 5, 10]), np.array([15, 0, 3])
+    actions, _ = model.predict(
+        {"observation": states, "achieved_goal": states, "desired_goal": goals}, deterministic=True
+    )
+    for state, goal, action in zip(states, goals, actions, strict=True):
+        assert model.set_task(goal=goal).predict(state, deterministic=True)[0] == action
+
+
+@every_agent
+def test_set_env_takes_any_number_of_envs_but_only_the_same_spaces(name):
+    model = trained(name)
+    model.set_env(make_vec_env(grid, 3))
+    assert model.learn(60).num_timesteps == 60 and len(model.replay_buffer) == 660
+    with pytest.raises(ValueError, match="are not the model's"):
+        model.set_env(gym.make("SR/FourRooms-v0"))
+
+
+@every_agent
+def test_bad_calls_name_their_cause_and_change_nothing(name):
+    with pytest.raises(ValueError, match="SR/FourRooms-v0"):
+        build(name, "SR/FourRoom-v0")
+    with pytest.raises(ValueError, match="MlpPolicy"):
+        build(name, policy="MLPPolicy")
+    with pytest.raises(ValueError, match="'gama'.*'gamma'"):
+        build(name, gama=0.9)
+    with pytest.raises(ValueError, match="gamma must be"):
+        build(name, gamma=1.5)
+    with pytest.raises(ValueError, match="not trained.*learn"):
+        build(name).predict(0)
+    with pytest.raises(ValueError, match="does not fit the env's spaces"):
+        build(name).learn_offline(Dataset.collect("SR/FourRooms-v0", 300, seed=0))
+    with pytest.raises(ValueError, match="set_task"):
+        build(name).learn_offline(Dataset.collect("SR/Open4x4-v0", 300, seed=0), 5).predict(0)
+    model = trained(name).set_task(goal=3)
+    before = model.value(np.arange(16))
+    for task, message in [
+        ({"goal": [[1, 2], [3, 4]]}, "goal has shape"),
+        ({"goal": 16}, "outside Discrete"),
+        ({"goal": 1, "reward": len}, "one form"),
+        ({"observations": [1, 2]}, "go together"),
+        ({"observations": [1, 2], "rewards": [1]}, "shape"),
+        ({"reward": lambda batch: 1.0}, "shape"),
+        ({"reward": lambda batch: batch * np.nan}, "NaN"),
+        ({"reward": lambda batch: batch * 0}, "zero on all"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.set_task(**task)
+    np.testing.assert_array_equal(model.value(np.arange(16)), before)
+
+
+@every_deep_agent
+def test_goals_and_rewards_stay_in_the_users_units_under_vec_normalize(name, tmp_path):
+    env = VecNormalize(make_vec_env(pendulum, 2, seed=0))
+    model = build(name, env).learn(200)
+    np.testing.assert_allclose(np.linalg.norm(model.replay_buffer.states[:, :2], axis=1), 1, atol=1e-4)
+    assert model.replay_buffer.rewards.max() <= 0 and model.replay_buffer.rewards.min() < -5
+    model.set_task(goal=[1, 0, 0]).save(tmp_path / "model")
+    raw = model.replay_buffer.states[:20]
+    plain = type(model).load(tmp_path / "model", pendulum())
+    for normalized in (model, type(model).load(tmp_path / "model")):
+        np.testing.assert_allclose(normalized.value(env.normalize_obs(raw)), plain.value(raw), rtol=1e-3, atol=1e-3)
+
+
+@every_deep_agent
+def test_frame_stacks_schedules_and_policy_kwargs(name, tmp_path):
+    env = VecFrameStack(make_vec_env(pendulum, 2, seed=0), 2)
+    policy_kwargs = {"net_arch": [8, 8], "activation_fn": torch.nn.Tanh}
+    model = build(name, env, learning_rate=lambda left: 0.01 * left, policy_kwargs=policy_kwargs)
+    model.set_logger(configure(str(tmp_path), ["csv"]))
+    model.learn(200, log_interval=1).save(tmp_path / "model")
+    rates = np.genfromtxt(tmp_path / "progress.csv", delimiter=",", names=True)["trainlearning_rate"]
+    assert 0 < rates[-1] < rates[-2] < 0.01
+    loaded = type(model).load(tmp_path / "model", env)
+    assert loaded.learning_rate(0.3) == pytest.approx(0.003) and loaded.policy_kwargs == policy_kwargs
+    assert loaded.learn(100, reset_num_timesteps=False).num_timesteps == 300
+
+
+@every_deep_agent
+def test_a_users_class_is_passed_again_at_load(name, tmp_path):
+    class Squash(torch.nn.Tanh):
+        pass
+
+    model = trained(name, policy_kwargs={"net_arch": [8], "activation_fn": Squash})
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="Squash; pass activation_fn="):
+        type(model).load(tmp_path / "model")
+    with pytest.raises(ValueError, match="'gama'"):
+        type(model).load(tmp_path / "model", activation_fn=Squash, gama=0.5)
+    assert same_weights(type(model).load(tmp_path / "model", activation_fn=Squash), model)
+
+
+@every_deep_agent
+def test_a_diverging_loss_stops_training_and_leaves_finite_weights(name):
+    model = build(name, pendulum(), learning_rate=1e30)
+    with pytest.raises(FloatingPointError, match="NaN or infinite"):
+        model.learn_offline(Dataset.collect(pendulum(), 300, seed=0), 300)
+    assert model.num_timesteps < 300
+    assert all(weight.isfinite().all() for weight in model.policy.parameters())
