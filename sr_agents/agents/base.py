@@ -186,11 +186,14 @@ class Agent(BaseAlgorithm):
         # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
         rng = np.random.default_rng([self.fit_seed, len(data) + data.n_dropped])
         self.learner.fit(data, rng)
-        self.samples = RewardTask.sampled_from(data, rng, transitions=self.takes_transition_rewards)
+        self.samples = self._sample(rng)
         self.data_label = data.label
         self._request = self._request.for_new_samples()
         self.forget_plans()
         return self.samples
+
+    def _sample(self, rng: np.random.Generator) -> RewardTask:
+        return RewardTask.sampled_from(self.replay_buffer, rng, transitions=self.takes_transition_rewards)
 
     def dump_logs(self) -> None:
         elapsed = max((time.time_ns() - self.start_time) / 1e9, 1e-9)

@@ -1,14 +1,17 @@
 """Preparing a user's env for an agent."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.names import make_env
@@ -22,7 +25,23 @@ def vectorize(env: gym.Env | VecEnv | str) -> VecEnv:
     if not isinstance(single, gym.Env):
         raise ValueError(f"env must be a Gymnasium env, an SB3 VecEnv or an env id, not {type(env).__name__}.")
     ObservationCodec(single.observation_space)  # refuses an unsupported space by name, where DummyVecEnv would crash
-    return DummyVecEnv([lambda: single if is_wrapped(single, Monitor) else Monitor(single)])
+    kind = DummyVecEnv if single.observation_space.shape is None else SingleVecEnv
+    return kind([lambda: single if is_wrapped(single, Monitor) else Monitor(single)])
+
+
+class SingleVecEnv(DummyVecEnv):
+    """One env with array observations. It spares DummyVecEnv's deep copies, which cost more than a small env's step."""
+
+    def step_wait(self) -> VecEnvStepReturn:
+        env = self.envs[0]
+        observation, reward, terminated, truncated, info = env.step(self.actions[0])
+        info = {**info, "TimeLimit.truncated": truncated and not terminated}
+        if done := bool(terminated or truncated):
+            info["terminal_observation"] = copy(observation)
+            observation, self.reset_infos[0] = env.reset()
+        observations, rewards = self.buf_obs[None], self.buf_rews  # type: ignore[index]
+        observations[0], rewards[0] = observation, reward
+        return observations.copy(), rewards.copy(), np.array([done]), [info]
 
 
 class SpacesOnly(gym.Env):

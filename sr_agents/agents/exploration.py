@@ -56,6 +56,9 @@ class Explorer:
             actions[~holding] = self._follow_policy(collector)[~holding]
         return actions
 
+    def observe(self, collector: Collector) -> None:
+        """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
+
     def _follow_policy(self, collector: Collector) -> np.ndarray:
         assert self.samples is not None
         if collector.goals is not None:

@@ -120,6 +120,7 @@ class OnlineRun(Run):
             self.explorer.act(self.collector, agent.num_timesteps / total_timesteps)
         )
         rewards, dones, infos = self.collector.step(actions)
+        self.explorer.observe(self.collector)
         agent.num_timesteps += agent.n_envs
         agent._update_current_progress_remaining(agent.num_timesteps, total_timesteps)
         self.n_steps += 1

@@ -1,5 +1,6 @@
 """Stepping a vectorised env into a dataset."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ class Collector:
         raw, rewards, dones, infos = self.env.step(actions)
         self._observe(raw)
         arrived, terminated = self.observations, dones
-        if dones.any():
+        if True in dones.tolist():  # lists are several times quicker than NumPy for a few envs
             arrived, terminated = arrived.copy(), dones.copy()
             for row in np.flatnonzero(dones):
                 info, final = infos[row], infos[row]["terminal_observation"]
@@ -40,9 +41,11 @@ class Collector:
                 arrived[row] = self._codec.encode(final, "env's observation")[0][0]
                 terminated[row] = not info.get("TimeLimit.truncated") and not reached_goal(self._codec, info)
         paid = self._reward_normalizer.get_original_reward() if self._reward_normalizer else rewards
-        if not np.isfinite(paid).all():
+        if not math.isfinite(sum(paid.tolist())):
             raise ValueError("The env's reward is NaN or infinite; fix the env, then train again.")
-        self.data.append(observations, actions, state_rewards(self._codec, paid), arrived, terminated, dones)
+        #: The latest step as stored: its rewards, the observations arrived in, and whether each was terminal.
+        self.outcome = (state_rewards(self._codec, paid), arrived, terminated)
+        self.data.append(observations, actions, *self.outcome, dones)
         self.starts = dones
         return rewards, dones, infos
 
