@@ -24,6 +24,8 @@ class Phase:
     share: float
     sample: Callable[[Sampler], Any]
     update: Callable[[Any], Metrics]
+    #: Online, the phase takes part in only one update of this many.
+    interval: int = 1
 
 
 class Descent:
@@ -54,6 +56,11 @@ class Descent:
 
 class Learner(ABC):
     """Trains one policy. Whatever only training needs lives here."""
+
+    #: Whether the current run is `learn_offline`.
+    offline = False
+    #: What `train_freq=None` means.
+    train_freq = 1
 
     def __init__(self) -> None:
         self.descents: dict[str, Descent] = {}

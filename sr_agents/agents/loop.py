@@ -9,6 +9,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sr_agents.agents.environments import evaluations_on
 from sr_agents.agents.learner import Metrics, Phase
+from sr_agents.agents.settings import as_frequency
 from sr_agents.data.collector import Collector
 from sr_agents.data.sampling import Sampler
 
@@ -25,6 +26,7 @@ class Run:
 
     def __init__(self, agent: Agent, log_interval: int | None) -> None:
         self.agent, self.learner, self.log_interval = agent, agent.learner, log_interval
+        self.learner.offline = not isinstance(self, OnlineRun)
         self.data = agent.replay_buffer
         self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
         self.metrics: dict[str, Any] = {}
@@ -107,7 +109,9 @@ class OnlineRun(Run):
         if agent.samples is not None:
             self.explorer.refresh(agent.samples)
         self.sharing_env = list(evaluations_on(agent.env, callback))
-        self.n_steps = 0
+        self.n_rounds = 0
+        #: The steps and episodes since `train_freq` last came round.
+        self.waited = {"step": 0, "episode": 0}
         self.fitted_at = self.n_seen if agent.samples is not None else 0
 
     @property
@@ -123,10 +127,11 @@ class OnlineRun(Run):
         self.explorer.observe(self.collector)
         agent.num_timesteps += agent.n_envs
         agent._update_current_progress_remaining(agent.num_timesteps, total_timesteps)
-        self.n_steps += 1
+        self.waited["step"] += 1
         if n_ended := int(np.count_nonzero(dones)):
             agent._update_info_buffer(infos, dones)
             agent._episode_num += n_ended
+            self.waited["episode"] += n_ended
             if self.log_interval and agent._episode_num % self.log_interval < n_ended:
                 agent.dump_logs()
         new_obs = self.collector.raw_observations
@@ -136,15 +141,20 @@ class OnlineRun(Run):
         agent, settings = self.agent, self.agent.settings
         if any(other.eval_freq > 0 and other.n_calls % other.eval_freq == 0 for other in self.sharing_env):
             self.collector.reset()
-        if self.n_steps % settings.train_freq or len(self.data) < min(settings.learning_starts, settings.buffer_size):
+        count, unit = as_frequency(settings.train_freq or self.learner.train_freq)
+        if self.waited[unit] < count:
+            return
+        n_transitions, self.waited = self.waited["step"] * agent.n_envs, {"step": 0, "episode": 0}
+        if len(self.data) < min(settings.learning_starts, settings.buffer_size):
             return
         callback.on_rollout_end()
         if self.n_seen >= min(_REFIT_GROWTH * self.fitted_at, self.fitted_at + settings.buffer_size):
             self.refit()
-        n_updates = settings.gradient_steps if settings.gradient_steps >= 0 else settings.train_freq * agent.n_envs
-        for _ in range(n_updates):
+        for _ in range({None: agent.n_envs, -1: n_transitions}.get(settings.gradient_steps, settings.gradient_steps)):
             for phase in self.learner.phases:
-                self.update(phase)
+                if self.n_rounds % phase.interval == 0:
+                    self.update(phase)
+            self.n_rounds += 1
         callback.on_rollout_start()
 
     def refit(self) -> None:

@@ -22,15 +22,33 @@ _LIBRARY_CLASSES = {
 }
 
 
+#: The arguments of SB3's DQN and SAC that some agents, or all, have no use for.
+_SB3_ONLY = {
+    *("action_noise", "batch_size", "ent_coef", "learning_rate", "max_grad_norm", "n_steps", "optimize_memory_usage"),
+    *("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs", "sde_sample_freq", "target_entropy"),
+    *("target_update_interval", "tau", "use_sde", "use_sde_at_warmup"),
+}
+
+
+def as_frequency(train_freq: Any) -> tuple[int, str]:
+    match train_freq:
+        case int() | np.integer() if train_freq > 0:
+            return int(train_freq), "step"
+        case [int() | np.integer() as count, "step" | "episode" as unit] if count > 0:
+            return int(count), unit
+    raise ValueError(f"train_freq must be a whole number, 1 or more, or such as (1, 'episode'), not {train_freq!r}.")
+
+
 @dataclass
 class Settings:
     gamma: float = 0.99
     #: Online: how many transitions are kept, and how many are gathered at random before the first update.
     buffer_size: int = 1_000_000
     learning_starts: int = 1_000
-    #: Online: `gradient_steps` updates (-1: one for each transition) follow every `train_freq` steps of the env.
-    train_freq: int = 1
-    gradient_steps: int = 1
+    #: Online: updates follow every so many steps of the env, or `(n, "episode")`. None is the agent's own choice.
+    train_freq: int | tuple[int, str] | None = None
+    #: Online: how many updates follow. None is one for each copy of the env, and -1 one for each new transition.
+    gradient_steps: int | None = None
     #: Online: the chance of a random action falls linearly over the first `exploration_fraction` of training.
     exploration_fraction: float = 0.5
     exploration_initial_eps: float = 1.0
@@ -39,14 +57,19 @@ class Settings:
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
         for name in arguments:
+            if name in _SB3_ONLY and name not in cls.__dataclass_fields__:
+                raise ValueError(f"SB3's argument {name} has no meaning for {agent}; leave it out.")
             require_known(f"{agent} argument", name, [setting.name for setting in fields(cls)])
         return cls(**arguments)
 
     def __post_init__(self) -> None:
         self.require_between("gamma", 0, 1, closed=False)
-        self.require_whole("buffer_size", "train_freq")
+        self.require_whole("buffer_size")
+        if self.train_freq is not None:
+            as_frequency(self.train_freq)
         self.require_whole("learning_starts", least=0)
-        self.require_whole("gradient_steps", least=-1)
+        if self.gradient_steps is not None:
+            self.require_whole("gradient_steps", least=-1)
         for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"):
             self.require_between(name, 0, 1)
 
