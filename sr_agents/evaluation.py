@@ -15,6 +15,8 @@ from sr_agents.names import make_env
 
 #: Episodes run side by side, so that the agent acts on batches.
 _PARALLEL = 25
+#: An env with no time limit, such as CliffWalking, is cut off here.
+_LONGEST_EPISODE = 10_000
 
 
 @dataclass
@@ -23,11 +25,12 @@ class Episode:
     observations: list[Any]
     goal: Any = None
     total_reward: float = 0.0
-    success: bool = False
+    #: None where the env does not define it.
+    success: bool | None = None
 
 
 def success_rate(episodes: Sequence[Episode]) -> float:
-    return float(np.mean([episode.success for episode in episodes]))
+    return float(np.mean([bool(episode.success) for episode in episodes]))
 
 
 def mean_return(episodes: Sequence[Episode]) -> float:
@@ -57,6 +60,7 @@ def _side_by_side(model: Any, envs: list[gym.Env], current: list[Any]) -> list[E
         Episode([first["observation"]], first["desired_goal"]) if has_goals else Episode([first]) for first in current
     ]
     running, state = set(range(len(current))), None
+    endless = envs[0].spec is None or envs[0].spec.max_episode_steps is None
     while running:
         batch = concatenate(space, current, create_empty_array(space, len(current)))
         actions, state = model.predict(batch, state=state, deterministic=True)
@@ -65,8 +69,8 @@ def _side_by_side(model: Any, envs: list[gym.Env], current: list[Any]) -> list[E
             episode = episodes[row]
             episode.observations.append(current[row]["observation"] if has_goals else current[row])
             episode.total_reward += float(reward)
-            episode.success = bool(info.get("is_success", False))
-            if terminated or truncated:
+            episode.success = info.get("is_success")
+            if terminated or truncated or (endless and len(episode.observations) > _LONGEST_EPISODE):
                 running.remove(row)
     return episodes
 
@@ -99,7 +103,8 @@ def far_grid_goals(model: Any, env: gym.Env, n_episodes: int = 100, seed: int = 
                 model.set_task(goal=episode.goal)
             for _ in range(2 * int(distances[numbers[start], numbers[goal]])):
                 action, state = model.predict(observation, state=state, deterministic=True)
-                observation, _, terminated, _, _ = grid.step(action)
+                observation, reward, terminated, _, _ = grid.step(action)
+                episode.total_reward += reward
                 episode.observations.append(observation)
                 episode.success = grid.cell_of(observation) == goal
                 if episode.success or terminated:

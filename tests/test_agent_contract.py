@@ -21,6 +21,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sr_agents
 from sr_agents import Dataset
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*as near as it can", "ignore:rich is experimental")
+
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "learning_starts": 50, "train_freq": 10}
 #: Settings that keep each agent quick.
 AGENTS = {
@@ -158,7 +160,7 @@ def test_equal_seeds_give_equal_models_and_leave_global_generators_alone(name, t
         return random.getstate(), np.random.get_state()[1].tobytes(), torch.get_rng_state().numpy().tobytes()
 
     before = global_states()
-    first, second, other = (build(name, make_vec_env(grid, 2), seed=seed).learn(200) for seed in (1, 1, 2))
+    first, second, other = (build(name, make_vec_env(grid, 2, seed=0), seed=seed).learn(200) for seed in (1, 1, 2))
     first.save(tmp_path / "model")
     type(first).load(tmp_path / "model", grid())
     assert global_states() == before
@@ -236,11 +238,11 @@ def test_bad_calls_name_their_cause_and_change_nothing(name):
         build(name, "SR/FourRoom-v0")
     with pytest.raises(ValueError, match="MlpPolicy"):
         build(name, policy="MLPPolicy")
-    with pytest.raises(ValueError, match="'gama'.*'gamma'"):
+    with pytest.raises(ValueError, match=r"'gama'.*'gamma'"):
         build(name, gama=0.9)
     with pytest.raises(ValueError, match="gamma must be"):
         build(name, gamma=1.5)
-    with pytest.raises(ValueError, match="not trained.*learn"):
+    with pytest.raises(ValueError, match=r"not trained.*learn"):
         build(name).predict(0)
     with pytest.raises(ValueError, match="does not fit the env's spaces"):
         build(name).learn_offline(Dataset.collect("SR/FourRooms-v0", 300, seed=0))

@@ -62,11 +62,14 @@ class ChainPolicy(Policy[ChainPlan]):
 
     def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
         """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
+        projection = projection.astype(np.float32)
+        if np.array_equal(projection, self.projection):
+            return
         before = whitened @ self.projection @ self.axes
         axes = np.eye(projection.shape[1], MAX_COORDINATES)
         if before.any():
             axes = axes @ orthogonal_procrustes(whitened @ projection @ axes, before)[0]
-        self.projection, self.axes = projection.astype(np.float32), axes.astype(np.float32)
+        self.projection, self.axes = projection, axes.astype(np.float32)
 
     def points_of(self, observations: np.ndarray) -> np.ndarray:
         """Slow coordinates, (n, k)."""

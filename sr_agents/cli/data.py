@@ -1,0 +1,70 @@
+"""`sr-agents data`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sr_agents.cli.arguments import EnvArguments, EnvId, Seed, open_env, require_writable
+from sr_agents.data.dataset import Dataset
+from sr_agents.files import with_default_suffix
+
+app = typer.Typer(help="Make, fetch and inspect datasets.", no_args_is_help=True)
+Name = Annotated[str, typer.Argument(help="An OGBench dataset, such as pointmaze-giant-navigate-v0.")]
+Copy = Annotated[Path | None, typer.Option(help="Also save it to this .npz file.")]
+
+
+def open_dataset(source: str, generated: bool) -> Dataset:
+    """A file, or a named dataset that is generated or else downloaded."""
+    if generated:
+        return Dataset.generate(source, progress_bar=True)
+    path = Path(source)
+    is_file = path.suffix or path.name != source or with_default_suffix(path, ".npz").exists()
+    return Dataset.load(path) if is_file else Dataset.from_ogbench(source, progress_bar=True)
+
+
+@app.command()
+def generate(
+    name: Name,
+    episodes: Annotated[int | None, typer.Option(min=1, help="Default: as many as OGBench's has.")] = None,
+    out: Copy = None,
+    seed: Seed = 0,
+) -> None:
+    """Generate a maze dataset by OGBench's recipe, into the cache."""
+    _report(Dataset.generate(name, seed, episodes=episodes, progress_bar=True), out)
+
+
+@app.command()
+def download(name: Name, out: Copy = None) -> None:
+    """Download an official dataset into OGBench's cache folder."""
+    _report(Dataset.from_ogbench(name, progress_bar=True), out)
+
+
+@app.command()
+def collect(
+    env_id: EnvId,
+    steps: Annotated[int, typer.Option(min=1, help="How many transitions.")] = 100_000,
+    out: Annotated[Path, typer.Option(help="Where to save them.")] = Path("data.npz"),
+    env_arguments: EnvArguments = None,
+    seed: Seed = 0,
+) -> None:
+    """Collect transitions with a random policy."""
+    require_writable(out)
+    _report(Dataset.collect(open_env(env_id, env_arguments), steps, seed=seed), out)
+
+
+@app.command()
+def info(path: Annotated[Path, typer.Argument(help="An .npz file: ours, OGBench's or D4RL-style.")]) -> None:
+    """Describe a dataset file."""
+    _report(Dataset.load(path), None)
+
+
+def _report(data: Dataset, out: Path | None) -> None:
+    print(f"{data.label}: {len(data):,} transitions in {len(set(data.episode.tolist())):,} episodes")
+    print(
+        f"observations {data.states.dtype} {data.states.shape[1:]}, actions {data.actions.dtype} {data.actions.shape[1:]}"
+    )
+    print(f"rewards from {data.rewards.min():g} to {data.rewards.max():g}, {data.terminated.sum():,} terminations")
+    if out is not None:
+        data.save(out)
+        print(f"Saved {with_default_suffix(out, '.npz')}")

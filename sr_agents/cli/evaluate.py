@@ -1,0 +1,67 @@
+"""`sr-agents eval`."""
+
+from typing import Annotated, Any
+
+import gymnasium as gym
+import typer
+
+from sr_agents.cli.arguments import EnvArguments, EnvId, ModelPath, Seed, open_env, open_model
+
+Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
+
+
+def evaluate(
+    model_path: ModelPath,
+    env_id: EnvId,
+    task: Task = None,
+    far: Annotated[bool, typer.Option("--far", help="Far starts and goals, in a maze or a gridworld.")] = False,
+    episodes: Annotated[int, typer.Option(min=1, help="Episodes for each task.")] = 50,
+    env_arguments: EnvArguments = None,
+    seed: Seed = 0,
+) -> None:
+    """Score a model: on OGBench's five goals, on far goals in a grid with no reward, or else on the env's reward."""
+    from sr_agents import evaluation
+    from sr_agents.envs.gridworld import GridWorld
+    from sr_agents.envs.ogbench_adapters import OGBenchEnv
+
+    if far and task:
+        raise ValueError("--far picks its own goals; leave out --task.")
+    arguments = with_task(env_arguments, task)
+    env = open_env(env_id, arguments)
+    model, inner = open_model(model_path, env), env.unwrapped
+    if isinstance(inner, GridWorld) and (far or not pays(inner)):
+        results = {"far goals": evaluation.far_grid_goals(model, env, episodes, seed)}
+    elif far:
+        if not (isinstance(inner, OGBenchEnv) and hasattr(inner, "walls")):
+            raise ValueError(f"{env_id} has no far goals; use --far with an SR/ gridworld or maze.")
+        results = {"far goals": evaluation.far_maze_goals(model, env_id, episodes, seed)}
+    elif isinstance(inner, OGBenchEnv) and not arguments:
+        by_task = evaluation.official_goals(model, env_id, episodes, seed)
+        results = {f"goal {number}": runs for number, runs in by_task.items()}
+        results["all goals"] = [run for runs in by_task.values() for run in runs]
+    else:
+        adopt_task(model, env)
+        results = {env_id: evaluation.run_episodes(model, lambda: open_env(env_id, arguments), [None] * episodes, seed)}
+    print(f"{type(model).__name__}, trained on {model.data_label} data")
+    for name, runs in results.items():
+        success = "" if runs[0].success is None else f"{evaluation.success_rate(runs):.1%} success, "
+        print(f"{name}: {success}mean return {evaluation.mean_return(runs):.2f}, {len(runs)} episodes")
+
+
+def with_task(env_arguments: list[str] | None, task: str | None) -> list[str]:
+    return [*(env_arguments or []), *([f"task={task}"] if task else [])]
+
+
+def pays(grid: Any) -> bool:
+    return bool(grid.reward_function([grid.observation_of(cell) for cell in grid.cells]).any())
+
+
+def adopt_task(model: Any, env: gym.Env) -> None:
+    """Set the env's own task where the env states one. Elsewhere the model keeps its task."""
+    from sr_agents.envs.gridworld import GridWorld
+
+    inner: Any = env.unwrapped
+    if getattr(inner, "goal_observation", None) is not None:
+        model.set_task(goal=inner.goal_observation)
+    elif getattr(inner, "region_task", None) or (isinstance(inner, GridWorld) and pays(inner)):
+        model.set_task(reward=inner.reward_function)
