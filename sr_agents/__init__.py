@@ -7,10 +7,14 @@ from sr_agents.envs import register_envs
 
 if TYPE_CHECKING:
     from sr_agents.agents.chain_switch import ChainSwitch as ChainSwitch
+    from sr_agents.agents.sf import SF as SF
+    from sr_agents.agents.sr import SR as SR
     from sr_agents.data.dataset import Dataset as Dataset
 
 # Imported on first use, so that registering the envs does not import torch.
 _AGENTS = {
+    "SR": "agents.sr",
+    "SF": "agents.sf",
     "ChainSwitch": "agents.chain_switch",
 }
 _EXPORTS = _AGENTS | {"Dataset": "data.dataset"}
