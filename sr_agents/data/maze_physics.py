@@ -29,7 +29,7 @@ class MazePhysics(ABC):
         """Advance `states` and return the observations, which, as in OGBench, are from before any teleport."""
         self._move(actions)
         observations = self.states.copy()
-        if teleports := self._maze.teleports:
+        if teleports := self._maze._teleport_info:
             gaps = np.linalg.norm(self.states[:, None, :2] - teleports["teleport_in_xys"], axis=-1)
             jumping = gaps.min(axis=1) <= TELEPORT_REACH * teleports["teleport_radius"]
             self.states[jumping, :2] = self._rng.choice(teleports["teleport_out_xys"], jumping.sum())
