@@ -62,6 +62,12 @@ def expectile_weights(advantage: Tensor, expectile: float) -> Tensor:
     return (advantage >= 0) * (2 * expectile - 1) + (1 - expectile)
 
 
+def smoothness_loss(before: Tensor, after: Tensor) -> Tensor:
+    """`mean |B(s') - B(s)|²`, both (n, d). Beside `orthonormality_loss` it favours the Laplacian's first eigenvectors."""
+    assert before.shape == after.shape
+    return (after - before).square().sum(1).mean()
+
+
 def orthonormality_loss(backward: Tensor) -> Tensor:
     """`mean_{i≠j} (B_i·B_j)² - 2 mean_i |B_i|²` for `backward` (n, d): an estimate of `|E[B Bᵀ] - I|² - d`."""
     n = len(backward)
