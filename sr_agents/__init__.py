@@ -7,6 +7,8 @@ from sr_agents.envs import register_envs
 
 if TYPE_CHECKING:
     from sr_agents.agents.chain_switch import ChainSwitch as ChainSwitch
+    from sr_agents.agents.fb import FB as FB
+    from sr_agents.agents.fb_pi_switch import FBPiSwitch as FBPiSwitch
     from sr_agents.agents.sf import SF as SF
     from sr_agents.agents.sr import SR as SR
     from sr_agents.data.dataset import Dataset as Dataset
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
 _AGENTS = {
     "SR": "agents.sr",
     "SF": "agents.sf",
+    "FB": "agents.fb",
+    "FBPiSwitch": "agents.fb_pi_switch",
     "ChainSwitch": "agents.chain_switch",
 }
 _EXPORTS = _AGENTS | {"Dataset": "data.dataset"}

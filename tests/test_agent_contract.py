@@ -27,6 +27,8 @@ SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "learning_starts
 #: Settings that keep each agent quick.
 AGENTS = {
     "SR": {},
+    "FB": SMALL | {"latent_dim": 8},
+    "FBPiSwitch": SMALL | {"latent_dim": 8},
     "ChainSwitch": SMALL,
 }
 DEEP_AGENTS = [name for name, settings in AGENTS.items() if "policy_kwargs" in settings]

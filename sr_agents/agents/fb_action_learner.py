@@ -1,0 +1,59 @@
+"""Training the classic FB agent: TD on its own policy's successor measure."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sr_agents.agents.fb_action_policy import ActionPolicy
+from sr_agents.agents.fb_learner import LatentLearner, Steps
+from sr_agents.agents.fb_settings import FBSettings
+from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.data.dataset import Dataset
+
+
+class ActionLearner(LatentLearner):
+    policy: ActionPolicy
+    settings: FBSettings
+
+    def __init__(self, policy: ActionPolicy) -> None:
+        super().__init__(policy, policy.forward_map)
+        self.descents["actor"] = Descent(policy.actor.parameters())
+
+    @property
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("measure", 1.0, self.sample_steps, self.update)]
+
+    def default_budget(self, data: Dataset) -> int:
+        return 9_000
+
+    def reward_features(self, features: Tensor, steps: Steps) -> Tensor:
+        return torch.cat([features, self.policy.action_features(steps.actions)], 1)
+
+    def update(self, steps: Steps) -> Metrics:
+        policy, batch, d = self.policy, self.embed(steps), self.policy.d
+        policy.cloning = self.offline and self.settings.bc_weight > 0
+        with torch.no_grad():
+            target = steps.discounts[:, None] * policy.onward(batch.next_states, batch.latents, self.target)
+            summed = steps.arrivals[:, None] * self.reward_features(batch.features, steps) @ policy.precision + target
+            returns = (summed * batch.latents).sum(1)
+        forward = policy.forward_of(policy.forward_map, batch.states, steps.actions, batch.latents)
+        # The entries for the action are plain successor features.
+        action_loss = (forward[..., d:] - summed[:, d:]).square().sum(2).mean()
+        weights = torch.ones_like(returns)
+        metrics = self.descend_on_measure(steps, batch, forward, target, returns, weights, action_loss=action_loss)
+        if policy.cloning or not policy.discrete:
+            loss = self.actor_loss(batch.states.detach(), steps.actions, batch.latents)
+            metrics["actor_loss"] = self.descents["actor"].step(loss)
+        return metrics | {"value": returns.mean()}
+
+    def actor_loss(self, states: Tensor, taken: Tensor, latents: Tensor) -> Tensor:
+        policy, settings = self.policy, self.settings
+        if policy.discrete:
+            return -policy.actor.log_likelihood(states, taken).mean()
+        actions = policy.actor(torch.cat([states, latents], 1))
+        values = (policy.forward_of(policy.forward_map, states, actions, latents).mean(0) * latents).sum(1)
+        # In units of what one step's delay costs, so that `bc_weight` means the same for every reward and `gamma`.
+        step_cost = (1 - settings.gamma) * values.detach().abs().mean() + 1e-6
+        cloning = settings.bc_weight * policy.cloning * (actions - taken).square().sum(1)
+        return (cloning - values / step_cost).mean()

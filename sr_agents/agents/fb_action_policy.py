@@ -1,0 +1,120 @@
+"""The classic FB policy, whose `F(s, a, z)` takes an action."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sr_agents.agents.fb_networks import BilinearActor, ForwardMap
+from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
+from sr_agents.agents.fb_settings import FBSettings
+from sr_agents.agents.policy import Blueprint
+from sr_agents.networks import Actor
+from sr_agents.tasks import RewardTask
+
+#: A discrete action is penalised once the data takes it less than `e^-this` times as often as its favourite.
+_FREE_LOG_ODDS = 4.0
+
+
+class BoundedActor(BilinearActor):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs).tanh()
+
+
+class ActionPolicy(LatentPolicy):
+    """Discrete actions are chosen by `F·z`, and `actor` is a clone of the data's policy. Else `actor` maximises `F·z`."""
+
+    settings: FBSettings
+
+    def __init__(self, blueprint: Blueprint, settings: FBSettings) -> None:
+        actions = blueprint.actions
+        super().__init__(blueprint, settings, actions.size if actions.discrete else 2 * actions.size)
+        self.discrete, self.n_actions, width = actions.discrete, actions.size, self.encoder.width
+        if self.discrete:
+            self.forward_map = ForwardMap(width, self.size, settings, outputs=actions.size)
+            self.actor = Actor(width, actions, settings.net_arch[:1], settings.activation)
+        else:
+            self.forward_map = ForwardMap(width + actions.size, self.size, settings)
+            self.actor = BoundedActor(width + self.size, self.size, actions, settings)
+        #: Whether the latest training had a behaviour-cloning term.
+        self.cloning = False
+
+    def action_features(self, actions: Tensor) -> Tensor:
+        """(n, size - d), with a mean of 0 and a variance near 1 under random actions."""
+        if self.discrete:
+            return (functional.one_hot(actions, self.n_actions) - 1 / self.n_actions) * math.sqrt(self.n_actions)
+        return torch.cat([math.sqrt(3) * actions, math.sqrt(45 / 4) * (actions.square() - 1 / 3)], 1)
+
+    def regressors(self, task: RewardTask) -> np.ndarray:
+        columns = [self.features(task.observations)]
+        if task.actions is not None and task.previous is not None:
+            actions = self.tensor(self.blueprint.actions.encode(task.actions))
+            columns.append(self.action_features(actions).numpy(force=True))
+            # A last arrival is never departed from, so only endless data can move a departure's reward onto arrivals.
+            if not self.terminates:
+                columns.append(self.features(task.previous))
+        return np.hstack(columns)
+
+    def forward_of(self, network: ForwardMap, states: Tensor, actions: Tensor, latents: Tensor) -> Tensor:
+        """`F(s, a, z)`, (heads, n, size)."""
+        if self.discrete:
+            return _taking(self.each_action(network, states, latents), actions)
+        return network(torch.cat([states, actions], 1), latents, self.precision)
+
+    def each_action(self, network: ForwardMap, states: Tensor, latents: Tensor) -> Tensor:
+        """`F(s, a, z)` for every discrete action, (heads, n, actions, size)."""
+        return network(states, latents, self.precision).unflatten(2, (self.n_actions, self.size))
+
+    def best_actions(self, states: Tensor, latents: Tensor, each_action: Tensor) -> Tensor:
+        """The discrete policy, given `F` (n, actions, size)."""
+        values = (each_action * latents[:, None]).sum(2)
+        if self.cloning:
+            logits = self.actor(states)
+            rarity = (logits.amax(1, keepdim=True) - logits - _FREE_LOG_ODDS).relu()
+            values = values - self.settings.bc_weight * values.abs().amax(1, keepdim=True) * rarity
+        return values.argmax(1)
+
+    def onward(self, states: Tensor, latents: Tensor, network: ForwardMap | None = None) -> Tensor:
+        network = network or self.forward_map
+        if self.discrete:
+            each_action = self.each_action(network, states, latents).mean(0)
+            return _taking(each_action, self.best_actions(states, latents, each_action))
+        return self.forward_of(network, states, self.actor(torch.cat([states, latents], 1)), latents).mean(0)
+
+    def act(
+        self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        states, latents = self.encode(observations), plan.latents.expand(len(observations), -1)
+        if not self.discrete:
+            return self.actor.act(torch.cat([states, latents], 1), rng)
+        each_action = self.each_action(self.forward_map, states, latents).mean(0)
+        actions = self.best_actions(states, latents, each_action).numpy(force=True)
+        if rng is None:
+            return actions
+        random = rng.random(len(actions)) < self.settings.exploration_final_eps
+        return np.where(random, self.blueprint.actions.sample(len(actions), rng), actions)
+
+    def after(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> Tensor:
+        """`F` (..., n, size) after `actions`. With none: after each discrete action, or after the policy's own."""
+        states, latents = self.encode(observations), plan.latents.expand(len(observations), -1)
+        if actions is not None:
+            return self.forward_of(self.forward_map, states, self.tensor(actions), latents).mean(0)
+        if self.discrete:
+            return self.each_action(self.forward_map, states, latents).mean(0).transpose(0, 1)
+        return self.onward(states, latents)
+
+    def tables(self) -> Mapping[str, np.ndarray]:
+        return {**super().tables(), "cloning": np.array(self.cloning)}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        super().set_tables(tables)
+        self.cloning = bool(tables.get("cloning", self.cloning))
+
+
+def _taking(each_action: Tensor, actions: Tensor) -> Tensor:
+    """Each row's own action out of (..., n, actions, size)."""
+    index = actions[:, None, None].expand(*each_action.shape[:-2], 1, each_action.shape[-1])
+    return each_action.gather(-2, index).squeeze(-2)

@@ -1,0 +1,54 @@
+"""What `FB` and `FBPiSwitch` share as agents."""
+
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.base import Agent
+from sr_agents.agents.exploration import Explorer
+from sr_agents.agents.fb_policy import LatentPolicy
+from sr_agents.data.collector import Collector
+
+_STEPS_BETWEEN_PLANS = 500
+#: Annealing stops at this share of the learning rate.
+_LEAST_RATE = 0.03
+
+
+class LatentExplorer(Explorer):
+    """Plans again at intervals, because the same reward has another `z` once `B` has trained on."""
+
+    _n_steps = 0
+
+    def observe(self, collector: Collector) -> None:
+        self._n_steps += len(collector.starts)
+        if self._n_steps >= _STEPS_BETWEEN_PLANS:
+            self._plan, self._n_steps = None, 0
+
+
+class LatentAgent(Agent):
+    explorer_class = LatentExplorer
+    policy: LatentPolicy
+
+    def features(self, observation: Any) -> np.ndarray:
+        """`B` of one observation or a batch."""
+        observations, _, single = self._encode(observation)
+        features = self.policy.features(observations)
+        return features[0] if single else features
+
+    def projected_reward(self, observation: Any) -> np.ndarray:
+        """The current task's reward for arriving in `observation`, as nearly as `B` can express it."""
+        return self._query(self.policy.projected_reward, observation)
+
+    def _setup_lr_schedule(self) -> None:
+        super()._setup_lr_schedule()
+        if not callable(self.settings.learning_rate) and self.settings.annealing:
+            self.lr_schedule = self._annealed_rate
+
+    def _annealed_rate(self, progress_remaining: float) -> float:
+        shares = [phase.share for phase in self.learner.phases] if self.learner.offline else [1.0]
+        position = (1 - progress_remaining) * sum(shares)
+        for share in shares:
+            position -= share
+            if position < -1e-12:
+                break
+        return self.settings.learning_rate * min(max(-position / share / self.settings.annealing, _LEAST_RATE), 1.0)

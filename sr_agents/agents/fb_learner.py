@@ -1,0 +1,199 @@
+"""What the forward-backward learners share: batches, the tasks to train on, and the step on `F` and `B`."""
+
+from copy import deepcopy
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sr_agents import losses
+from sr_agents.agents.fb_networks import ForwardMap, on_sphere
+from sr_agents.agents.fb_policy import LatentPolicy
+from sr_agents.agents.learner import Descent, Learner
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.distinct import row_bytes
+from sr_agents.data.sampling import Sampler
+
+AVERAGING_RATE = 0.02
+#: The shares of rows whose task is a later state of their own episode, and a random reward. The rest get random goals.
+_HINDSIGHT_SHARE, _RANDOM_REWARD_SHARE = 0.375, 0.25
+#: The mean number of TD steps to that later state.
+_HINDSIGHT_STEPS = 15
+#: A TD step should move the observation by this many standard deviations, in at most so many transitions.
+_LEAST_MOVE, _MOST_STEPS = 0.15, 8
+_MAX_FINAL_BYTES = 2**22
+
+
+class Steps(NamedTuple):
+    """A batch of TD steps, each of which spans one or more transitions."""
+
+    observations: Tensor
+    actions: Tensor
+    next_observations: Tensor
+    #: The last transition's reward, less the baseline, in units of the largest.
+    rewards: Tensor
+    #: `1 + γ + ...` over the step, and `γ^steps` or zero after a termination.
+    arrivals: Tensor
+    discounts: Tensor
+    #: Later states of the same episodes, for the first rows only.
+    futures: Tensor
+    #: Standard normal, (n, size).
+    noise: Tensor
+
+
+class Embedded(NamedTuple):
+    """What the networks make of `Steps`."""
+
+    states: Tensor
+    next_states: Tensor
+    #: `B` of every arrival, and of the first half of the departures.
+    features: Tensor
+    previous_features: Tensor
+    #: Each row's task.
+    latents: Tensor
+
+
+class LatentLearner(Learner):
+    train_freq = 2
+
+    def __init__(self, policy: LatentPolicy, forward_map: ForwardMap) -> None:
+        super().__init__()
+        self.policy, self.settings, self.forward_map = policy, policy.settings, forward_map
+        self.modules["target"] = self.target = deepcopy(forward_map).requires_grad_(False)
+        #: A running estimate of the training reward's `z`.
+        self.reward_latent = torch.zeros(policy.size, device=policy.blueprint.device)
+        self.modules.register_buffer("reward_latent", self.reward_latent)
+        networks = (policy.encoder, policy.backward_map, forward_map)
+        self.descents["measure"] = Descent(weight for network in networks for weight in network.parameters())
+        self._followers, self._leaders = list(self.target.parameters()), list(forward_map.parameters())
+        self.n_steps = 1
+        self._baseline, self._reward_range = 0.0, 0.0
+        self._unfitted_states: np.ndarray | None = None
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        self.policy.terminates = bool(data.terminated.any())
+        self.policy.final_states = _final_states(data)
+        self._baseline = 0.0 if self.policy.terminates else float(np.median(data.rewards))
+        self._reward_range = float(np.abs(data.rewards - self._baseline).max())
+        self.n_steps = self.settings.n_steps or _steps_to_move(data, rng)
+        self._unfitted_states = data.states
+
+    def fit_whitener(self) -> None:
+        """New statistics change what every network sees, so they wait until `F` and `B` are about to train."""
+        if self._unfitted_states is not None:
+            self.policy.encoder.whitener.fit(self._unfitted_states)
+            self._unfitted_states = None
+
+    def sample_steps(self, sampler: Sampler) -> Steps:
+        self.fit_whitener()
+        n, gamma = self.settings.batch_size, self.settings.gamma
+        first = sampler.indices(n)
+        last = sampler.ahead(first, self.n_steps)
+        discounts = gamma ** sampler.steps_left(first).clamp(max=self.n_steps)
+        return Steps(
+            sampler.observations(first),
+            sampler.actions(first),
+            sampler.next_observations(last),
+            (sampler.rewards(last) - self._baseline) / (self._reward_range or 1.0),
+            (1 - discounts) / (1 - gamma),
+            discounts * ~sampler.terminated(last),
+            self.sample_futures(sampler, first),
+            sampler.normal(n, self.policy.size),
+        )
+
+    def sample_futures(self, sampler: Sampler, index: Tensor) -> Tensor:
+        k = int(len(index) * _HINDSIGHT_SHARE)
+        return sampler.next_observations(
+            sampler.ahead(index[:k], sampler.geometric(k, self.n_steps * _HINDSIGHT_STEPS))
+        )
+
+    def embed(self, steps: Steps) -> Embedded:
+        policy, n = self.policy, len(steps.actions)
+        encoded = policy.encoder(torch.cat([steps.next_observations, steps.observations, steps.futures]))
+        next_states, states, futures = encoded.split(n)
+        features, previous_features = policy.backward_map(encoded[: n + n // 2]).split(n)
+        with torch.no_grad():
+            # A batch that is not finite fails the loss, but must not spoil the running estimates.
+            finite = features.nan_to_num(0.0, 0.0, 0.0)
+            policy.track_covariance(finite, AVERAGING_RATE)
+            if self._reward_range:
+                self.reward_latent.lerp_(steps.rewards @ self.reward_features(finite, steps) / n, AVERAGING_RATE)
+            latents = self.mixed_latents(policy.backward_map(futures), features, steps.noise)
+        return Embedded(states, next_states, features, previous_features, latents)
+
+    def reward_features(self, features: Tensor, steps: Steps) -> Tensor:
+        """What a step's reward is linear in, (n, size)."""
+        return features
+
+    def mixed_latents(self, futures: Tensor, features: Tensor, noise: Tensor) -> Tensor:
+        """A task for each row: its own future as a goal, a random goal, a random reward, or the training reward.
+
+        :param futures: `B` of a later state, for the first rows.
+        :param features: (n, d) `B` of the rows' own states. Rows are independent, so a neighbour's is a random goal.
+        :param noise: (n, size) standard normal.
+        """
+        n, d = features.shape
+        n_random = int(n * _RANDOM_REWARD_SHARE)
+        # Mixtures of states have covariance C, so they stay where F is trained even if B spans less than all of z.
+        mixtures = noise[:n_random, : min(n, d)] @ features[:d] / min(n, d) ** 0.5
+        latents = self.policy.as_latents(
+            torch.cat([futures, features.roll(1, 0)[len(futures) : n - n_random], mixtures])
+        )
+        # Half of the random rewards also depend on the action.
+        latents[n - n_random // 2 :, d:] = noise[: n_random // 2, d:]
+        if self._reward_range:
+            latents[::2] = self.reward_latent
+        return on_sphere(latents, d)
+
+    def descend_on_measure(
+        self,
+        steps: Steps,
+        batch: Embedded,
+        forward: Tensor,
+        target: Tensor,
+        returns: Tensor,
+        weights: Tensor,
+        **more: Tensor,
+    ) -> dict[str, Tensor]:
+        """One step on `F` and `B`. `returns` (n,) is the TD target of `F·z`; see `losses.measure_loss` for the rest."""
+        d, features, previous = self.policy.d, batch.features, batch.previous_features
+        return self.descend(
+            measure_loss=losses.measure_loss(forward[..., :d], target[:, :d], features, steps.arrivals, weights),
+            value_loss=losses.value_loss((forward * batch.latents).sum(2), returns, weights),
+            orthonormality_loss=losses.orthonormality_loss(features),
+            smoothness_loss=losses.smoothness_loss(previous, features[: len(previous)]),
+            **more,
+        )
+
+    def descend(self, **terms: Tensor) -> dict[str, Tensor]:
+        """Step on the sum of `terms`, each `x_loss` times the setting `x_weight` if there is one, and move the target."""
+        weighted = [term * getattr(self.settings, name.replace("_loss", "_weight"), 1) for name, term in terms.items()]
+        self.descents["measure"].step(torch.stack(weighted).sum())
+        with torch.no_grad():
+            torch._foreach_lerp_(self._followers, self._leaders, self.settings.tau)
+        return {name: term.detach() for name, term in terms.items()}
+
+
+def _final_states(data: Dataset) -> np.ndarray:
+    """The bytes of the states that the data terminated in and never left."""
+    ends = data.next_rows[data.terminated]
+    width = data.states[:1].nbytes
+    if not len(ends):
+        return np.empty((0, width), np.uint8)
+    keys = row_bytes(data.states)
+    candidates = np.unique(keys[ends[-max(_MAX_FINAL_BYTES // width, 1) :]])
+    left = keys[data.rows[:: 1 + len(data) * width // (16 * _MAX_FINAL_BYTES)]]
+    places = np.searchsorted(candidates, left).clip(max=len(candidates) - 1)
+    return np.delete(candidates, places[candidates[places] == left]).view(np.uint8).reshape(-1, width)
+
+
+def _steps_to_move(data: Dataset, rng: np.random.Generator) -> int:
+    """How many transitions it takes for real-valued observations to change by `_LEAST_MOVE`."""
+    if data.states.dtype != np.float32:
+        return 1
+    index = rng.integers(len(data), size=2048)
+    before, after = (data.states[rows[index]].reshape(len(index), -1) for rows in (data.rows, data.next_rows))
+    spread = before.std(0)
+    move = np.linalg.norm((after - before) / np.where(spread > 0, spread, 1), axis=1).mean()
+    return int(np.clip(np.round(_LEAST_MOVE / max(move, 1e-9)), 1, _MOST_STEPS))

@@ -1,0 +1,91 @@
+"""FB π-Switch (Stojanovic and Proutiere 2026, arXiv:2605.13207)."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from sr_agents import formulas
+from sr_agents.agents.fb_agent import LatentAgent
+from sr_agents.agents.fb_paper import PaperLearner
+from sr_agents.agents.fb_settings import FBPiSwitchSettings
+from sr_agents.agents.fb_switch_learner import CpuLearner, TwoStageLearner
+from sr_agents.agents.fb_switch_policy import SwitchPolicy
+from sr_agents.agents.policy import Blueprint
+from sr_agents.data.dataset import Dataset
+
+
+class FBPiSwitch(LatentAgent):
+    """Action-free forward-backward representations, a low level for any task, and a high level that picks a subgoal.
+
+        A(s, w) = V^{π_w}(s) + reach_discount(s, w) (V^π(w) - V^{π_w}(w)) - V^π(s)
+
+    The settings are those of `FBPiSwitchSettings`. `preset="paper"` is the paper's recipe.
+    """
+
+    settings_class = FBPiSwitchSettings
+    policy: SwitchPolicy
+    learner: TwoStageLearner
+
+    def _build(self, blueprint: Blueprint) -> tuple[SwitchPolicy, TwoStageLearner]:
+        policy = SwitchPolicy(blueprint, self.settings).to(blueprint.device)
+        return policy, PaperLearner(policy) if self.settings.recipe == "paper" else CpuLearner(policy)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "high_level" and value == "learned" and self._n_updates and not self.policy.high_level_ready:
+            warnings.warn("The high level is untrained, so it stays off; call learn_high_level.", stacklevel=2)
+
+    def learn_high_level(self, dataset: Dataset, total_timesteps: int | None = None, **arguments: Any) -> Self:
+        """Run stage 2 alone, and switch the high level on. The arguments are those of `learn_offline`."""
+        if self.samples is None:
+            raise ValueError("The high level needs a trained low level; call learn or learn_offline first.")
+        self.learner.high_level_only = True
+        try:
+            self.learn_offline(dataset, total_timesteps, **arguments)
+        finally:
+            self.learner.high_level_only = False
+        self.settings.high_level = "learned"
+        return self
+
+    def successor_features(self, observation: Any) -> np.ndarray:
+        """The discounted sum of `features` from `observation` on, itself included, under the current task's policy."""
+        return self._query(self.policy.successor_features, observation)
+
+    def subgoal(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
+        """The observation that the agent heads for: the sample state whose `B` is nearest the low level's latent."""
+        observations, goals, single = self._encode(observation)
+        with torch.inference_mode():
+            subgoals = self.blueprint.observations.decode(self.policy.subgoal(self._plan_for(goals), observations))
+        if not single:
+            return subgoals
+        return {key: part[0] for key, part in subgoals.items()} if isinstance(subgoals, dict) else subgoals[0]
+
+    def reach_discount(self, observation: Any, subgoal: Any) -> np.ndarray:
+        """`E[γ^H]`, where `H` is the time to reach `subgoal`. Give one of each, one and a batch, or equal batches."""
+        observations, subgoals, _, single = self._pairs(observation, subgoal)
+        with torch.inference_mode():
+            reach = self.policy.switching_terms_of(self._plan_for(subgoals).latents, observations, subgoals)["reach"]
+        return reach[0] if single else reach
+
+    def switching_advantage(self, observation: Any, subgoal: Any, proxy: bool = False) -> np.ndarray:
+        """What the current task gains by going to `subgoal` first. It takes pairs as `reach_discount` does.
+
+        `proxy` gives the authors' approximation. Where nothing terminates, both leave out the reward's median.
+        """
+        observations, subgoals, goals, single = self._pairs(observation, subgoal)
+        with torch.inference_mode():
+            plan = self._plan_for(goals)
+            terms = self.policy.switching_terms_of(plan.latents, observations, subgoals)
+            advantage = self.policy.projection(plan).scale * formulas.switching_advantage(**terms, proxy=proxy)
+        return advantage[0] if single else advantage
+
+    def _pairs(self, observation: Any, subgoal: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, bool]:
+        observations, goals, single = self._encode(observation)
+        subgoals, single_subgoal = self.blueprint.observations.encode(subgoal, "subgoal")
+        n = max(len(observations), len(subgoals))
+        if {len(observations), len(subgoals)} - {1, n}:
+            raise ValueError(f"There are {len(subgoals)} subgoals for {len(observations)} observations; give one each.")
+        observations, subgoals = (batch.repeat(n // len(batch), 0) for batch in (observations, subgoals))
+        return observations, subgoals, goals, single and single_subgoal

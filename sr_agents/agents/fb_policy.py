@@ -1,0 +1,194 @@
+"""What the forward-backward policies share: the backward map, and turning a task into a latent `z`.
+
+`d F(s, z)·B(s')` is the density of the successor measure. So `z` stands for the reward `r_z(s) = B(s)ᵀ C⁻¹ z / d`,
+where `C = E[B Bᵀ]`, and `F·z` is that reward's value. `FB` appends entries for the action to `F` and `z`.
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sr_agents.agents.fb_networks import BackwardMap
+from sr_agents.agents.fb_settings import LatentSettings
+from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.data.distinct import row_bytes
+from sr_agents.tasks import RewardTask
+
+#: Added to the diagonal of `C`, whose eigenvalues average 1.
+RIDGE = 1e-2
+_SMALL_RIDGE = 1e-5
+_INPUTS_PER_CHUNK = 2**21
+_PREFERS_TO_END = (
+    "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
+)
+
+
+@dataclass
+class Projection:
+    """A reward as the model sees it: `B(s')·weights + offset` on arrival. Its value is `scale × F·z`, plus the offset's."""
+
+    weights: np.ndarray  # (1 or n, d)
+    scale: np.ndarray  # (1 or n,)
+    offset: float = 0.0
+    #: The part of a transition's reward that depends on the state it leaves is `B(s)·departure`.
+    departure: np.ndarray | None = None
+
+
+@dataclass
+class LatentPlan:
+    latents: Tensor  # (1 or n, size), of length √d
+    samples: RewardTask
+    #: Acting has no use for it, so a goal's is computed when a value is first asked for.
+    projection: Projection | None = None
+    concerns: tuple[str, ...] = ()
+
+
+class LatentPolicy(Policy[LatentPlan]):
+    covariance: Tensor
+    precision: Tensor
+
+    def __init__(self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0) -> None:
+        super().__init__(blueprint)
+        self.settings, self.d = settings, settings.latent_dim
+        #: The length of `F` and `z`.
+        self.size = self.d + n_action_features
+        self.encoder = blueprint.encoder(settings)
+        self.backward_map = BackwardMap(self.encoder.width, settings)
+        #: A running estimate of `C`, and `C⁻¹ / d`. The entries for actions stay those of the identity.
+        self.register_buffer("covariance", torch.eye(self.size))
+        self.register_buffer("precision", torch.eye(self.size) / self.d)
+        #: Whether any transition of the data terminates, and the bytes of the states in which all of them do.
+        self.terminates = False
+        self.final_states = np.empty((0, 0), np.uint8)
+
+    @abstractmethod
+    def onward(self, states: Tensor, latents: Tensor) -> Tensor:
+        """`F` for the arrivals after encoded `states`, under the policy for `latents`, (n, size)."""
+
+    def encode(self, observations: np.ndarray) -> Tensor:
+        return self.encoder(self.tensor(observations))
+
+    def as_latents(self, features: Tensor) -> Tensor:
+        """The tasks of reaching the states whose `B` is `features`."""
+        return functional.pad(features, (0, self.size - self.d))
+
+    def track_covariance(self, features: Tensor, rate: float) -> None:
+        """Move the estimate of `C` towards that of a batch of `B`."""
+        d = self.d
+        covariance = self.covariance[:d, :d].lerp_(features.T @ features / len(features), rate)
+        ridge = RIDGE * torch.eye(d, device=features.device)
+        self.precision[:d, :d] = torch.linalg.inv_ex(covariance + ridge).inverse / d
+
+    # Tasks
+
+    def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> LatentPlan:
+        with torch.no_grad():
+            return LatentPlan(self.as_latents(self.backward_map(self.encode(goals))), samples)
+
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
+        """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
+        d, shares = self.d, _shares(task)
+        # Where nothing terminates, a constant changes no behaviour, and it would drown the rest of `z`.
+        offset = 0.0 if self.terminates or np.ptp(task.rewards) == 0 else _median(task.rewards, shares)
+        regressors = self.regressors(task)
+        moments = _second_moment(regressors, shares)
+        covers_the_data = np.array_equal(task.observations, samples.observations)
+        prior = np.eye(len(moments))
+        prior[:d, :d] = covariance = moments[:d, :d] if covers_the_data else self._covariance_of(samples)
+        # Far from a user's own samples, the ridge keeps the reward at the offset.
+        ridge = (_SMALL_RIDGE if covers_the_data else RIDGE) * (prior + 1e-3 * np.eye(len(prior)))
+        solution = np.linalg.solve(moments + ridge, (shares * (task.rewards - offset)) @ regressors)
+        arrival, action, departure = np.split(solution, [d, self.size])
+        # Each departure but the first is from the arrival one step earlier.
+        weights = arrival + self.settings.gamma * departure if len(departure) else arrival
+        latent = np.zeros(self.size)
+        latent[: d + len(action)] = np.r_[covariance @ weights, action]
+        length = float(np.linalg.norm(latent)) / math.sqrt(d) or 1.0
+        projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
+        ends_early = self.terminates and task.rewards.max() < 0 and not np.array_equal(task.rewards, samples.rewards)
+        latents = self.tensor((latent / length).astype(np.float32)[None])
+        return LatentPlan(latents, samples, projection, (_PREFERS_TO_END,) if ends_early else ())
+
+    def regressors(self, task: RewardTask) -> np.ndarray:
+        """For each sample: `B` of its arrival, then any features of its action, then any `B` of its departure."""
+        return self.features(task.observations)
+
+    def concerns(self, plan: LatentPlan) -> list[str]:
+        return list(plan.concerns)
+
+    def projection(self, plan: LatentPlan) -> Projection:
+        if plan.projection is None:
+            # A goal's reward is the nearest that `B` comes to an indicator, scaled to pay 1 at the goal.
+            goals = plan.latents[:, : self.d].numpy(force=True).astype(float)
+            weights = np.linalg.solve(self._covariance_of(plan.samples) + _SMALL_RIDGE * np.eye(self.d), goals.T).T
+            peaks = (weights * goals).sum(1)
+            plan.projection = Projection(weights / peaks[:, None], self.d / peaks)
+        return plan.projection
+
+    def _covariance_of(self, samples: RewardTask) -> np.ndarray:
+        return _second_moment(self.features(samples.observations), _shares(samples))
+
+    # Questions
+
+    def features(self, observations: np.ndarray) -> np.ndarray:
+        """`B`, (n, d)."""
+        rows = max(_INPUTS_PER_CHUNK // max(self.encoder.whitener.width, 512), 1)
+        with torch.no_grad():
+            chunks = np.split(observations, range(rows, len(observations), rows))
+            features = torch.cat([self.backward_map(self.encode(chunk)) for chunk in chunks])
+        return features.numpy(force=True).astype(float)
+
+    def projected_reward(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        projection = self.projection(plan)
+        return (self.features(observations) * projection.weights).sum(1) + projection.offset
+
+    def value(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        latents = plan.latents.expand(len(observations), -1)
+        onward = self.values_of(plan, observations, self.onward(self.encode(observations), latents))
+        return self.projected_reward(plan, observations) + self.settings.gamma * self.goes_on(observations) * onward
+
+    def values_of(self, plan: LatentPlan, observations: np.ndarray, onward: Tensor) -> np.ndarray:
+        """The task's reward summed over what follows `observations`, given their `F` (..., n, size)."""
+        projection = self.projection(plan)
+        values = projection.scale * (onward * plan.latents).sum(-1).numpy(force=True)
+        if projection.departure is not None:
+            values += self.features(observations) @ projection.departure
+        return values + projection.offset / (1 - self.settings.gamma)
+
+    def features_of(self, forward: Tensor) -> np.ndarray:
+        """The discounted sum of features that `F` (..., size) stands for, `d C F`."""
+        return self.d * (forward @ self.covariance).numpy(force=True)
+
+    def goes_on(self, observations: np.ndarray) -> np.ndarray:
+        """False where the data only ever terminated. `F` is never trained in such a state."""
+        if not len(self.final_states):
+            return np.ones(len(observations), bool)
+        return ~np.isin(row_bytes(observations), row_bytes(self.final_states))
+
+    def tables(self) -> Mapping[str, np.ndarray]:
+        return {"terminates": np.array(self.terminates), "final_states": self.final_states}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        self.terminates = bool(tables.get("terminates", self.terminates))
+        self.final_states = tables.get("final_states", self.final_states)
+
+
+def _shares(task: RewardTask) -> np.ndarray:
+    # A state that only starts episodes has no weight, yet its reward is part of its value.
+    shares = np.where(task.weights > 0, task.weights, 0.01 * task.weights.mean())
+    return shares / shares.sum()
+
+
+def _median(rewards: np.ndarray, shares: np.ndarray) -> float:
+    return float(np.quantile(rewards, [0.5 - 1e-9, 0.5 + 1e-9], weights=shares, method="inverted_cdf").mean())
+
+
+def _second_moment(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    weighted = features * np.sqrt(shares)[:, None]
+    return weighted.T @ weighted

@@ -1,0 +1,119 @@
+"""The hyperparameters of the forward-backward agents, and the paper's preset."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from torch import nn
+
+from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.names import require_known
+
+
+@dataclass
+class LatentSettings(DeepSettings):
+    """What `FB` and `FBPiSwitch` share."""
+
+    gamma: float = 0.98
+    learning_rate: float | Schedule = 3e-3
+    #: A constant `learning_rate` falls towards zero over this last share of each stage. A schedule is used as it is.
+    annealing: float = 0.5
+    #: `d`, the length of `F`, `B` and `z`.
+    latent_dim: int = 32
+    #: How many copies of `F` are trained and averaged.
+    n_heads: int = 1
+    #: The rate at which the target `F` follows `F`.
+    tau: float = 0.2
+    #: How many env steps a TD target spans. None picks 1, or more where a step hardly changes the observation.
+    n_steps: int | None = None
+    orthonormality_weight: float = 1.0
+    #: The weight of `|B(s') - B(s)|²`, which makes near states near tasks.
+    smoothness_weight: float = 1.0
+    #: The weight of a TD loss on `F·z` alone, the one direction of `F` that the policy depends on.
+    value_weight: float = 1.0
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("latent_dim", least=2)
+        self.require_whole("batch_size", least=8)
+        self.require_whole("n_heads", *(() if self.n_steps is None else ("n_steps",)))
+        self.require_between("tau", 0, 1)
+        self.require_between("annealing", 0, 1)
+        for name in ("orthonormality_weight", "smoothness_weight", "value_weight"):
+            self.require_between(name, 0)
+
+
+@dataclass
+class FBSettings(LatentSettings):
+    #: Offline: how strongly the policy keeps to the data's actions. 0 is plain FB. Online there is no such term.
+    bc_weight: float = 0.3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_between("bc_weight", 0)
+
+
+@dataclass
+class FBPiSwitchSettings(LatentSettings):
+    #: "paper" replaces the defaults by `PAPER_PRESET`. Settings given beside it still win.
+    preset: str = "cpu"
+    #: Whose losses and sampling: "cpu" or "paper".
+    recipe: str = "cpu"
+    #: "learned" acts through a subgoal. "none" does not, and trains stage 1 only.
+    high_level: str = "learned"
+    #: The switching advantage that the high level trains on: "exact", or the authors' "proxy".
+    advantage: str = "exact"
+    expectile: float = 0.9
+    #: What multiplies the advantage in each level's weights.
+    low_temperature: float = 2.0
+    high_temperature: float = 2.0
+    #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
+    subgoal_steps: float | None = 6.0
+    #: Stage 2's share of the gradient steps of `learn_offline`.
+    high_level_share: float = 0.25
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_known("preset", self.preset, ("cpu", "paper"))
+        require_known("recipe", self.recipe, ("cpu", "paper"))
+        require_known("high_level", self.high_level, ("learned", "none"))
+        require_known("advantage", self.advantage, ("exact", "proxy"))
+        self.require_between("expectile", 0, 1, closed=False)
+        self.require_between("high_level_share", 0, 1, closed=False)
+        self.require_between("low_temperature", 0)
+        self.require_between("high_temperature", 0)
+        if self.subgoal_steps is not None:
+            self.require_between("subgoal_steps", 1)
+        if self.recipe == "paper" and self.n_steps not in (1, None):
+            raise ValueError("The paper's recipe has one-step targets; leave n_steps out, or use recipe='cpu'.")
+
+    @classmethod
+    def of(cls, arguments: dict[str, Any], agent: str) -> Self:
+        if arguments.get("preset") == "paper":
+            sizes = PAPER_PRESET["policy_kwargs"] | (arguments.get("policy_kwargs") or {})
+            arguments = PAPER_PRESET | arguments | {"policy_kwargs": sizes}
+        return super().of(arguments, agent)
+
+
+#: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.
+PAPER_PRESET: dict[str, Any] = {
+    "recipe": "paper",
+    "gamma": 0.99,
+    "learning_rate": 3e-4,
+    "annealing": 0.0,
+    "batch_size": 1024,
+    "policy_kwargs": {"net_arch": [512, 512, 512], "activation_fn": nn.GELU},
+    "latent_dim": 128,
+    "n_heads": 2,
+    "tau": 0.005,
+    "orthonormality_weight": 1e-4,
+    "smoothness_weight": 0.0,
+    "value_weight": 0.0,
+    "advantage": "proxy",
+    "expectile": 0.7,
+    "low_temperature": 3.0,
+    "high_temperature": 0.1,
+    "subgoal_steps": None,
+    "high_level_share": 1 / 3,
+}

@@ -1,0 +1,158 @@
+"""FB π-Switch's two stages, with the losses and sampling that suit a CPU. The paper's own are in `fb_paper`."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sr_agents import formulas, losses
+from sr_agents.agents.fb_learner import LatentLearner, Steps
+from sr_agents.agents.fb_settings import FBPiSwitchSettings
+from sr_agents.agents.fb_switch_policy import SwitchPolicy
+from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.sampling import Sampler
+
+_DISTANCE_CREDIT = 1.0
+_LEAST_VALUE = 0.25
+
+
+class Subgoals(NamedTuple):
+    """A batch for stage 2."""
+
+    observations: Tensor
+    subgoals: Tensor
+    #: False where the episode terminated in the subgoal.
+    goes_on: Tensor
+    #: Later states of the same episodes, for the first rows only.
+    futures: Tensor
+    #: Standard normal, (n, d).
+    noise: Tensor
+
+
+class TwoStageLearner(LatentLearner):
+    """Stage 1 trains `F`, `B` and the low level. Stage 2 trains the high level, with all else frozen."""
+
+    policy: SwitchPolicy
+    settings: FBPiSwitchSettings
+    #: The default number of gradient steps over both stages, and the cap on the log of a regression weight.
+    budget: ClassVar[int]
+    log_weight_cap: ClassVar[float]
+
+    def __init__(self, policy: SwitchPolicy) -> None:
+        super().__init__(policy, policy.forward_map)
+        self.descents["low level"] = Descent(policy.low_level.parameters())
+        self.descents["high level"] = Descent(policy.high_level.parameters())
+        self.high_level_only = False
+
+    @abstractmethod
+    def sample_stage_1(self, sampler: Sampler) -> Any: ...
+
+    @abstractmethod
+    def update_stage_1(self, batch: Any) -> Metrics: ...
+
+    @abstractmethod
+    def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
+        """`Subgoals.futures`, given the transitions that leave the states and that arrive in the subgoals."""
+
+    @abstractmethod
+    def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor: ...
+
+    def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
+        return advantage
+
+    @property
+    def phases(self) -> Sequence[Phase]:
+        share = self.settings.high_level_share
+        second = Phase("stage 2", share, self.sample_stage_2, self.update_stage_2)
+        if self.high_level_only:
+            return [second]
+        first = Phase("stage 1", 1 - share, self.sample_stage_1, self.update_stage_1)
+        return [first, second] if self.settings.high_level == "learned" else [first]
+
+    def default_budget(self, data: Dataset) -> int:
+        return max(round(self.budget * sum(phase.share for phase in self.phases)), 1)
+
+    def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:
+        log_likelihood = self.policy.low_level.log_likelihood(torch.cat([states.detach(), latents], 1), actions)
+        temperature = self.settings.low_temperature
+        self.policy.high_level_ready = False
+        return self.descents["low level"].step(
+            losses.advantage_weighted_loss(log_likelihood, advantage, temperature, self.log_weight_cap)
+        )
+
+    def sample_stage_2(self, sampler: Sampler) -> Subgoals:
+        settings = self.settings
+        starts = sampler.indices(n := settings.batch_size)
+        steps = sampler.geometric(n, settings.subgoal_steps or 1 / (1 - settings.gamma))
+        ends = sampler.ahead(starts, self.n_steps * steps)
+        return Subgoals(
+            sampler.observations(starts),
+            sampler.next_observations(ends),
+            ~sampler.terminated(ends),
+            self.sample_tasks(sampler, starts, ends),
+            sampler.normal(n, self.policy.d),
+        )
+
+    def update_stage_2(self, batch: Subgoals) -> Metrics:
+        policy, settings = self.policy, self.settings
+        with torch.no_grad():
+            states, subgoals, futures = map(policy.encoder, (batch.observations, batch.subgoals, batch.futures))
+            seeking = policy.backward_map(subgoals)
+            latents = self.stage_2_latents(policy.backward_map(futures), seeking, batch.noise)
+            terms = policy.switching_terms(states, subgoals, seeking, latents, batch.goes_on)
+            advantage = formulas.switching_advantage(**terms, proxy=settings.advantage == "proxy")  # type: ignore[arg-type]
+            scores = self.subgoal_scores(advantage, terms)
+        log_likelihood = -0.5 * (policy.high_level(torch.cat([states, latents], 1)) - seeking).square().sum(1)
+        loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, self.log_weight_cap)
+        policy.high_level_ready = True
+        return {
+            "high_level_loss": self.descents["high level"].step(loss),
+            "switching_advantage": advantage.mean(),
+            "reach_discount": terms["reach"].mean(),
+        }
+
+
+class CpuLearner(TwoStageLearner):
+    budget = 12_000
+    log_weight_cap = 3.0
+
+    def sample_stage_1(self, sampler: Sampler) -> Steps:
+        return self.sample_steps(sampler)
+
+    def update_stage_1(self, batch: Steps) -> Metrics:
+        policy, steps, embedded = self.policy, batch, self.embed(batch)
+        states, latents, precision = embedded.states, embedded.latents, policy.precision
+        with torch.no_grad():
+            both = torch.cat([states, embedded.next_states])
+            here, there = self.target(both, latents.repeat(2, 1), precision).mean(0).chunk(2)
+            target = steps.discounts[:, None] * there
+            returns = ((steps.arrivals[:, None] * embedded.features @ precision + target) * latents).sum(1)
+            values = (here * latents).sum(1)
+            advantage = returns - values
+            weights = 2 * losses.expectile_weights(advantage, self.settings.expectile)
+        forward = policy.forward_map(states, latents, precision)
+        metrics = self.descend_on_measure(steps, embedded, forward, target, returns, weights)
+        loss = self.descend_on_low_level(states, latents, steps.actions, _standardised(advantage, values))
+        return metrics | {"low_level_loss": loss, "value": values.mean()}
+
+    def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
+        return self.sample_futures(sampler, subgoals)
+
+    def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor:
+        return self.mixed_latents(futures, seeking, noise)
+
+    def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
+        # Staying put has the best advantage there is, zero. So a subgoal also earns credit for being far away.
+        distance = (1 - terms["reach"]) * terms["task_from_subgoal"].abs()
+        return _standardised(advantage + _DISTANCE_CREDIT * distance, terms["task_from_state"])
+
+
+def _standardised(advantage: Tensor, values: Tensor) -> Tensor:
+    """Advantages in units of the batch's typical one. They shrink with the value, far from a goal, which is undone."""
+    sizes = values.abs()
+    relative = advantage / (sizes + _LEAST_VALUE * sizes.mean() + 1e-12)
+    centred = relative - relative.mean()
+    return centred / (centred.abs().mean() + 1e-12)

@@ -1,0 +1,119 @@
+"""FB π-Switch's policy: a high level proposes a subgoal, and a low level heads for it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sr_agents import formulas
+from sr_agents.agents.fb_networks import BilinearActor, ForwardMap, on_sphere
+from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
+from sr_agents.agents.fb_settings import FBPiSwitchSettings
+from sr_agents.agents.policy import Blueprint
+from sr_agents.networks import Actor, mlp
+
+#: A subgoal's latent is shown as the nearest of at most this many sample states.
+_MAX_CANDIDATES = 20_000
+_ROWS_PER_CHUNK = 512
+
+
+class SwitchPolicy(LatentPolicy):
+    settings: FBPiSwitchSettings
+
+    def __init__(self, blueprint: Blueprint, settings: FBPiSwitchSettings) -> None:
+        super().__init__(blueprint, settings)
+        inputs, paper = self.encoder.width + self.d, settings.recipe == "paper"
+        #: The paper's `F` counts the state that it is in. The CPU recipe's starts at the next one.
+        self.counts_current_state = paper
+        self.forward_map = ForwardMap(self.encoder.width, self.d, settings, shortcut=not paper)
+        self.low_level = (
+            Actor(inputs, blueprint.actions, settings.net_arch, settings.activation)
+            if paper
+            else BilinearActor(inputs, self.d, blueprint.actions, settings)
+        )
+        self.high_level = mlp(inputs, settings.net_arch, self.d, settings.activation)
+        #: Whether the high level has been trained since `B` last changed.
+        self.high_level_ready = False
+
+    def act(
+        self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        states = self.encode(observations)
+        return self.low_level.act(torch.cat([states, self.followed_latents(plan, states)], 1), rng)
+
+    def followed_latents(self, plan: LatentPlan, states: Tensor) -> Tensor:
+        """What the low level is given: the high level's subgoal, or else the task itself."""
+        latents = plan.latents.expand(len(states), -1)
+        if self.settings.high_level == "learned" and self.high_level_ready:
+            return on_sphere(self.high_level(torch.cat([states, latents], 1)), self.d)
+        return latents
+
+    def forward_of(self, states: Tensor, latents: Tensor) -> Tensor:
+        """The mean of `F`'s heads, (n, d)."""
+        return self.forward_map(states, latents, self.precision).mean(0)
+
+    def onward(self, states: Tensor, latents: Tensor) -> Tensor:
+        forward = self.forward_of(states, latents)
+        if self.counts_current_state:
+            return (forward - self.backward_map(states) @ self.precision) / self.settings.gamma
+        return forward
+
+    def switching_terms(
+        self, states: Tensor, subgoals: Tensor, seeking: Tensor, latents: Tensor, goes_on: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """The arguments of `formulas.switching_advantage`, for encoded states and subgoals.
+
+        :param seeking: (n, d) `z_w = B(w)`.
+        :param latents: (n, d) the task's `z`.
+        :param goes_on: (n,) false where the subgoal ends the episode.
+        """
+        pairs = [(states, seeking), (states, latents), (subgoals, seeking), (subgoals, latents)]
+        from_state, from_subgoal = torch.stack([self.forward_of(*pair) for pair in pairs]).chunk(2)
+        arrival = seeking @ self.precision
+        if not self.counts_current_state:
+            from_state = self.backward_map(states) @ self.precision + self.settings.gamma * from_state
+            from_subgoal = arrival + self.settings.gamma * from_subgoal
+        if goes_on is not None:
+            from_subgoal = torch.where(goes_on[:, None], from_subgoal, arrival)
+        return {
+            "seeking_from_state": (from_state[0] * latents).sum(1),
+            "seeking_from_subgoal": (from_subgoal[0] * latents).sum(1),
+            "task_from_state": (from_state[1] * latents).sum(1),
+            "task_from_subgoal": (from_subgoal[1] * latents).sum(1),
+            "reach": formulas.reach_discount((from_state[0] * seeking).sum(1), (from_subgoal[0] * seeking).sum(1)),
+        }
+
+    # Questions
+
+    def successor_features(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        latents = plan.latents.expand(len(observations), -1)
+        onward = self.features_of(self.onward(self.encode(observations), latents))
+        return self.features(observations) + self.settings.gamma * self.goes_on(observations)[:, None] * onward
+
+    def subgoal(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        candidates = plan.samples.observations[:: 1 + len(plan.samples.rewards) // _MAX_CANDIDATES]
+        features = self.features(candidates)
+        latents = self.followed_latents(plan, self.encode(observations)).numpy(force=True)
+        chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))
+        return candidates[np.concatenate([(chunk @ features.T).argmax(1) for chunk in chunks])]
+
+    def switching_terms_of(
+        self, latents: Tensor, observations: np.ndarray, subgoals: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        encoded = self.encode(subgoals)
+        terms = self.switching_terms(
+            self.encode(observations),
+            encoded,
+            self.backward_map(encoded),
+            latents.expand(len(subgoals), -1),
+            self.tensor(self.goes_on(subgoals)),
+        )
+        return {name: term.numpy(force=True) for name, term in terms.items()}
+
+    def tables(self) -> Mapping[str, np.ndarray]:
+        return {**super().tables(), "high_level_ready": np.array(self.high_level_ready)}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        super().set_tables(tables)
+        self.high_level_ready = bool(tables.get("high_level_ready", self.high_level_ready))
