@@ -75,7 +75,7 @@ def _require_whole(what: str, value: int, lowest: int, highest: int) -> None:
 
 def _generate(name: str, recipe: Recipe, rng: np.random.Generator, progress_bar: bool) -> dict[str, Any]:
     with closing(make_bare(ogbench_env_id_of(name))) as maze:
-        driver = MazeDriver(maze)
+        driver = MazeDriver(maze, rest_radius=0)
         starts = start_states(maze, recipe.episodes, rng)
         observations = np.empty((recipe.episodes, recipe.steps, starts.shape[1]), np.float32)
         actions = np.empty((recipe.episodes, recipe.steps, maze.model.nu), np.float32)

@@ -16,18 +16,19 @@ POINT_SHAPE, ANT_SHAPE = (2,), (29,)
 class MazeDriver:
     """Heads at full speed for the centre of the next cell on the shortest path to a goal cell.
 
-    In the goal cell, or with no path to it, it heads for the centre of the cell it is in, and so stays there.
-    It takes no account of teleports. `maze` is OGBench's own pointmaze or antmaze env.
+    In the goal cell, or with no path to it, it heads for the centre of the cell it is in, and rests within
+    `rest_radius` of it. OGBench's recipe never rests, which is a radius of 0. It takes no account of teleports.
+    `maze` is OGBench's own pointmaze or antmaze env.
 
         driver = MazeDriver(env.unwrapped.bare)
         action = driver.act(observation, goal_cells=(10, 14))
     """
 
-    def __init__(self, maze: Any) -> None:
+    def __init__(self, maze: Any, rest_radius: float = 0.3) -> None:
         if maze.observation_space.shape not in (POINT_SHAPE, ANT_SHAPE):
             raise ValueError("The driver steers only the point and the ant. Give it a pointmaze or an antmaze.")
         walls = maze_walls(maze)
-        self._maze = maze
+        self._maze, self._rest_radius = maze, rest_radius
         self._walker = Walker() if maze.observation_space.shape == ANT_SHAPE else None
         self._cells, self._numbers = np.argwhere(~walls), cell_numbers(walls)
         self._distances = cell_distances(walls)
@@ -42,8 +43,10 @@ class MazeDriver:
         if (goals < 0).any():
             raise ValueError("A goal cell is a wall or off the map. Give the (row, col) of a free cell.")
         offsets = self._waypoints[self._number_of(states), goals] - states[..., :2]
-        directions = offsets / (np.linalg.norm(offsets, axis=-1, keepdims=True) + 1e-6)
-        return self._walker(states, directions) if self._walker else directions
+        gaps = np.linalg.norm(offsets, axis=-1, keepdims=True)
+        directions = offsets / (gaps + 1e-6)
+        actions = self._walker(states, directions) if self._walker else directions
+        return np.where(gaps < self._rest_radius, 0.0, actions)
 
     def cells_at(self, observation: Floats, distance: int) -> NDArray[np.intp]:
         """The cells exactly `distance` moves from the observation's cell, or that cell if there are none."""

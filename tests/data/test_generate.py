@@ -74,7 +74,7 @@ def test_teleports_fire_where_ogbenchs_do_and_show_a_step_late(tmp_path, monkeyp
 @pytest.mark.parametrize("size", ["medium", "teleport"])
 def test_the_driver_heads_where_ogbenchs_oracle_does(size):
     with closing(make_bare(f"pointmaze-{size}-v0")) as maze:
-        driver = MazeDriver(maze)
+        driver = MazeDriver(maze, rest_radius=0)
         cells = np.argwhere(maze.maze_map == 0)
         positions = [maze.ij_to_xy(cell) for cell in cells] + np.random.default_rng(0).uniform(-2, 2, cells.shape)
         for goal in cells:
@@ -88,7 +88,7 @@ def test_the_driver_crosses_the_maze_and_stays():
         driver = MazeDriver(maze)
         maze.set_xy((0, 0))
         path = np.array([maze.step(driver.act(maze.get_ob(), (10, 14)))[0] for _ in range(700)])
-        assert np.linalg.norm(path[-100:] - maze.ij_to_xy((10, 14)), axis=1).max() < 0.21
+        assert np.linalg.norm(path[-100:] - maze.ij_to_xy((10, 14)), axis=1).max() < 0.3
     with pytest.raises(ValueError, match="wall"):
         driver.act([0, 0], (0, 0))
 
@@ -145,11 +145,17 @@ def test_stitch_episodes_start_anywhere_and_end_four_cells_away():
 def test_the_action_noise_is_ogbenchs(body, noise):
     observations, actions = episodes_of(f"{body}maze-medium-stitch-v0", 8)
     with closing(make_bare(f"{body}maze-medium-v0")) as maze:
-        driver = MazeDriver(maze)
+        driver = MazeDriver(maze, rest_radius=0)
     # An episode that ends on its goal shows the goal; the median passes over the others, and over clipping.
     clean = np.array([driver.act(path, cells_of(path[-1])) for path in observations])
     errors = np.abs(actions - clean)[np.abs(clean) < 0.6]
     assert np.median(errors) == pytest.approx(0.6745 * noise, rel=0.12)
+
+
+def test_the_recipes_driver_never_rests():
+    _, actions = episodes_of(STITCH, 50)
+    # At the goal by now. Noise alone would give actions 0.63 long on average.
+    assert np.linalg.norm(actions[:, -50:], axis=-1).mean() > 0.9
 
 
 def test_navigate_takes_a_new_goal_on_each_success():
