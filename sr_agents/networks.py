@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.data.codec import ActionCodec, Field, ObservationCodec
+from sr_agents.data.distinct import row_bytes
 from sr_agents.data.sampling import to_tensor
 
 MAX_INPUT_WIDTH = 200_000
@@ -164,6 +165,17 @@ class Encoder(nn.Module):
                 features[place] = self.cnns[str(place)](_channels_first(features[place].view(-1, *field.shape), field))
         return torch.cat(features, 1)
 
+    def once_each(self, observations: Tensor) -> Tensor:
+        """The same as `forward`, but on the CPU an image that the batch repeats is convolved only once."""
+        if not self.learned or not observations.is_cpu:
+            return self(observations)
+        firsts: dict[bytes, int] = {}
+        keys = row_bytes(observations.numpy()).tolist()
+        rows, places = torch.tensor([firsts.setdefault(key, row) for row, key in enumerate(keys)]).unique(
+            return_inverse=True
+        )
+        return self(observations[rows]).index_select(0, places)
+
 
 def _is_channels_last(field: Field) -> bool:
     return field.is_image and field.shape[2] < field.shape[0]
@@ -202,7 +214,10 @@ class Actor(nn.Module):
 
     def act(self, inputs: Tensor, rng: np.random.Generator | None) -> np.ndarray:
         """Sampled actions, or the likeliest if `rng` is None."""
-        outputs = self.forward(inputs).numpy(force=True)
+        return self.choose(self.forward(inputs).numpy(force=True), rng)
+
+    def choose(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """`act`, given the logits or mean actions."""
         if self.discrete:
             return (outputs if rng is None else outputs + rng.gumbel(size=outputs.shape)).argmax(1)
         return outputs if rng is None else outputs + self.NOISE * rng.standard_normal(outputs.shape, np.float32)
