@@ -61,9 +61,8 @@ def info(path: Annotated[Path, typer.Argument(help="An .npz file: ours, OGBench'
 
 def _report(data: Dataset, out: Path | None) -> None:
     print(f"{data.label}: {len(data):,} transitions in {len(set(data.episode.tolist())):,} episodes")
-    print(
-        f"observations {data.states.dtype} {data.states.shape[1:]}, actions {data.actions.dtype} {data.actions.shape[1:]}"
-    )
+    for name, array in (("observations", data.states), ("actions", data.actions)):
+        print(f"{name} of {array.dtype}, shape {array.shape[1:]}")
     print(f"rewards from {data.rewards.min():g} to {data.rewards.max():g}, {data.terminated.sum():,} terminations")
     if out is not None:
         data.save(out)
