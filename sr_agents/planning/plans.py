@@ -20,18 +20,6 @@ _OUTSIDE = "lies outside everything in the training data, so the agent goes as n
 
 
 @dataclass(frozen=True)
-class Guidance:
-    """For each row: its value, the landmark and the point to head for, and the action if the graph has one."""
-
-    values: np.ndarray
-    subgoal: np.ndarray
-    aim: np.ndarray
-    action: np.ndarray
-    is_final: np.ndarray
-    following: np.ndarray
-
-
-@dataclass(frozen=True)
 class ChainPlan:
     graph: LandmarkGraph
     #: Maps a destination and the landmarks to avoid to a route.
@@ -43,7 +31,7 @@ class ChainPlan:
     goals: np.ndarray | None
     reward_is_outside: bool = False
 
-    def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Guidance:
+    def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Route:
         """What the plan says at each row's landmark."""
         avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, _AVOIDED]
         if len(self.destinations) == 1 and not avoided.any():
@@ -53,7 +41,7 @@ class ChainPlan:
             columns = self._look_up_rows(landmarks, avoided)
         if self.goals is not None:
             columns["aim"] = np.where(columns["is_final"][:, None], self.points, columns["aim"])
-        return Guidance(**columns)
+        return Route(**columns)
 
     def _look_up_rows(self, landmarks: np.ndarray, avoided: np.ndarray) -> dict[str, np.ndarray]:
         groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
@@ -69,15 +57,15 @@ class ChainPlan:
                 columns[name][rows] = column[landmarks[rows]]
         return columns
 
-    def watch(self, points: np.ndarray, guidance: Guidance, memory: np.ndarray) -> None:
-        """Count the steps spent in one place. After too many, give up the next landmark for this episode."""
+    def watch(self, points: np.ndarray, guidance: Route, memory: np.ndarray) -> None:
+        """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
         radius = max(self.graph.look_ahead / 2, self.graph.spacing)
         anchor = memory[:, _ANCHOR][:, : points.shape[1]]
         moved = (np.square(points - anchor).sum(axis=1) > radius**2) | (memory[:, _STALLED] == 0)
         np.copyto(anchor, points, where=moved[:, None])
         memory[:, _STALLED] = stalled = np.where(moved | guidance.is_final, 1, memory[:, _STALLED] + 1)
         for row in (stalled > 10 + 5 * radius).nonzero()[0]:
-            memory[row, _AVOIDED] = np.r_[guidance.following[row] + 1, memory[row, _AVOIDED][:-1]]
+            memory[row, _AVOIDED] = np.r_[guidance.subgoal[row] + 1, memory[row, _AVOIDED][:-1]]
             memory[row, _STALLED] = 0
 
     def concerns(self) -> list[str]:

@@ -3,23 +3,22 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from sr_agents.planning.graph import LandmarkGraph
 from sr_agents.planning.landmark_rewards import LandmarkRewards, goal_rewards
-from sr_agents.solver import solve
+from sr_agents.solver import Choices, solve
 
-#: Entering a landmark that the agent has failed to reach costs this share of the spread of values.
-_DETOUR_PENALTY = 0.25
+_CHANCE_AFTER_FAILURE = 0.9
 
 
 @dataclass(frozen=True)
 class Route:
-    """What to do at each of the graph's K landmarks. Every array has K rows."""
+    """What to do at each landmark of a graph, or at each of a batch of states. Every array has a row for each."""
 
     values: np.ndarray
-    #: The chosen leg's action (-1 where the low level steers), and its target.
+    #: The chosen leg's action, or -1 where the low level steers.
     action: np.ndarray
-    following: np.ndarray
     #: The landmark to head for, whether the plan ends there, and the point to steer at.
     subgoal: np.ndarray
     is_final: np.ndarray
@@ -31,11 +30,13 @@ def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, 
     solution = solve(graph.choices, rewards)
     best = solution.best
     if avoided:
-        entering = np.isin(graph.target, avoided) & (graph.target != graph.source)
-        # Lingering is no way round, so it costs as much, unless the plan ends there anyway.
-        lingering = (graph.target == graph.source) & (graph.target[best] != np.arange(len(graph)))[graph.source]
-        penalty = _DETOUR_PENALTY * np.ptp(solution.values) * (entering | lingering)
-        best = solve(graph.choices, rewards - penalty, solution.values).best
+        # A leg that ends near a place the agent failed to reach may fail too, and leave it with ordinary rewards.
+        gaps = np.linalg.norm(graph.points[:, None] - graph.points[list(avoided)], axis=2)
+        works = (_CHANCE_AFTER_FAILURE ** (gaps <= graph.look_ahead).sum(axis=1))[graph.target]
+        works[graph.target == graph.source] = 1
+        stranded = min(np.median(paid.passing) / (1 - graph.gamma), solution.values.min())
+        rewards += (1 - works) * graph.outcomes.sum(axis=1) * stranded
+        best = solve(Choices(graph.source, sparse.diags_array(works) @ graph.outcomes), rewards).best
     return _route(graph, solution.values, best, paid.spots)
 
 
@@ -60,4 +61,4 @@ def _route(graph: LandmarkGraph, values: np.ndarray, best: np.ndarray, spots: np
         subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
     is_final = following[subgoal] == subgoal
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    return Route(values, graph.action[best], following, subgoal, is_final, aim)
+    return Route(values, graph.action[best], subgoal, is_final, aim)

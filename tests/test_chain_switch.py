@@ -1,0 +1,196 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.evaluation import evaluate_policy
+
+from sr_agents import ChainSwitch, Dataset, evaluation
+from sr_agents.planning.slow_features import slow_projection
+
+SMALL = {"policy_kwargs": {"net_arch": [64, 64]}, "batch_size": 256, "seed": 0}
+HAIRPIN = ["#########", "#.......#", "#######.#", "#.......#", "#########"]
+TWO_WAYS = ["#######", "#.....#", "#.###.#", "#.....#", "#######"]
+
+
+class Plane(gym.Env):
+    """A point that slides along the walls of a text map. `L` ends the episode, and `T` jumps to (1, 1)."""
+
+    def __init__(self, rows, mixing=None):
+        self.map = np.array([list(row) for row in rows])
+        self.mixing = np.eye(2) if mixing is None else mixing
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.mixing),))
+        self.action_space = gym.spaces.Box(-1, 1, (2,))
+
+    def at(self, position):
+        return self.map[tuple(np.rint(position).astype(int))]
+
+    def observe(self, position):
+        return self.mixing @ np.r_[position, self.np_random.normal(size=len(self.mixing) - 2)]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = np.array(
+            options["start"] if options else self.np_random.choice(np.argwhere(self.map == ".")), float
+        )
+        return self.observe(self.position), {}
+
+    def step(self, action):
+        for move in np.diag(0.1 * action):
+            if self.at(self.position + move) != "#":
+                self.position = self.position + move
+        if self.at(self.position) == "T":
+            self.position = np.ones(2)
+        return self.observe(self.position), 0.0, self.at(self.position) == "L", False, {}
+
+
+def train(env, steps=400):
+    rng, heading = np.random.default_rng(0), np.zeros(2)
+
+    def wander(_):
+        if rng.random() < 0.1 or not heading.any():
+            heading[:] = rng.uniform(-1, 1, 2)
+        return np.clip(heading + 0.2 * rng.normal(size=2), -1, 1)
+
+    data = Dataset.collect(gym.wrappers.TimeLimit(env, 100), 20_000, wander, seed=0)
+    return ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(data, steps)
+
+
+def drive(model, env, start, steps=320, remember=True):
+    observation, state, path = env.reset(options={"start": start})[0], None, []
+    for _ in range(steps):
+        action, state = model.predict(observation, state if remember else None, deterministic=True)
+        observation, _, terminated, _, _ = env.step(action)
+        path.append(env.position)
+        if terminated:
+            break
+    return np.array(path)
+
+
+def ends_at(path, place):
+    return np.linalg.norm(path[-20:] - place, axis=1).max() < 0.25
+
+
+@pytest.fixture(scope="module")
+def hairpin():
+    return train(Plane(HAIRPIN))
+
+
+@pytest.fixture(scope="module")
+def two_ways():
+    return train(Plane(TWO_WAYS))
+
+
+def test_it_plans_round_a_wall_and_stays_where_the_low_level_alone_cannot(hairpin):
+    env = Plane(HAIRPIN)
+    hairpin.set_task(goal=[3.0, 1.0])
+    assert ends_at(drive(hairpin, env, (1, 1)), (3, 1)) and ends_at(drive(hairpin, env, (1, 1), remember=False), (3, 1))
+    assert hairpin.subgoal([1.0, 3.0])[1] > 3 and hairpin.subgoal([3.0, 1.1]).tolist() == [3, 1]
+    values = hairpin.value([[1, 1], [1, 4], [2, 7], [3, 4], [3, 1]])
+    assert (np.diff(values) > 0).all() and values[-1] == pytest.approx(1 / (1 - hairpin.gamma), rel=0.01)
+    hairpin.planning = False
+    try:
+        assert drive(hairpin, env, (1, 1))[-1, 0] < 2 and ends_at(drive(hairpin, env, (3, 4)), (3, 1))
+    finally:
+        hairpin.planning = True
+
+
+def test_it_does_not_matter_how_the_state_is_written():
+    rng = np.random.default_rng(0)
+    env = Plane(HAIRPIN, mixing=rng.uniform(0.01, 100, (5, 1)) * np.linalg.qr(rng.normal(size=(5, 5)))[0])
+    model = train(env).set_task(goal=env.observe([3, 1]))
+    assert ends_at(drive(model, env, (1, 1)), (3, 1))
+
+
+@pytest.mark.parametrize("costly_row", [1, 3])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e6, 0), (1, -50), (1, 50)])
+def test_a_reward_picks_the_cheaper_way_and_holds_the_peak(two_ways, costly_row, scale, shift):
+    def reward(positions):
+        costly = (np.rint(positions[:, 0]) == costly_row) & (np.abs(positions[:, 1] - 3) < 1)
+        return shift + scale * ((np.linalg.norm(positions - (2, 5), axis=1) < 0.25) - 3.0 * costly)
+
+    path = drive(two_ways.set_task(reward=reward), Plane(TWO_WAYS), (2, 1), 120)
+    assert ends_at(path, (2, 5)) and reward(path).min() == shift
+
+
+def test_a_few_labelled_samples_are_a_task(two_ways):
+    two_ways.set_task(observations=[[1, 3], [3, 5]], rewards=[1, 2])
+    assert ends_at(drive(two_ways, Plane(TWO_WAYS), (1, 1), 120), (3, 5))
+
+
+@pytest.mark.parametrize("hazard", "LT")
+def test_lava_and_teleports_are_avoided(hazard):
+    env = Plane(["#######", f"#..{hazard}..#", "#.###.#", "#.....#", "#######"])
+    path = drive(train(env).set_task(goal=[1.0, 5.0]), env, (1, 1))
+    assert ends_at(path, (1, 5)) and path[:, 0].max() > 2.5
+
+
+def test_a_blocked_way_is_given_up_for_the_episode(two_ways):
+    blocked = Plane(["#######", "#..#..#", "#.###.#", "#.....#", "#######"])
+    two_ways.set_task(goal=[1.0, 5.0])
+    assert ends_at(drive(two_ways, blocked, (1, 1), 600), (1, 5))
+    assert drive(two_ways, blocked, (1, 1), 300, remember=False)[-1, 1] < 3
+
+
+def test_a_goal_outside_the_data_is_reported_and_approached(hairpin):
+    with pytest.warns(UserWarning, match="outside everything"):
+        hairpin.set_task(goal=[3.0, -20.0])
+    assert np.rint(drive(hairpin, Plane(HAIRPIN), (3, 6))[-1])[1] <= 1
+
+
+def test_slow_coordinates_recover_position_from_a_mixture():
+    rng = np.random.default_rng(0)
+    position = np.cumsum(rng.normal(size=(5000, 2)), axis=0)
+    position = np.abs(position % 40 - 20)
+    states = np.c_[position, rng.normal(size=(5000, 4)), np.ones(5000)] @ rng.normal(size=(7, 7))
+    states -= states.mean(0)
+    points = states @ slow_projection(states[:-1], states[1:])
+    assert points.shape[1] == 2
+    assert np.square(np.diff(points, axis=0)).sum(1).mean() == pytest.approx(1, rel=0.01)
+    fitted = points @ np.linalg.lstsq(points, position - position.mean(0))[0]
+    assert np.abs(fitted + position.mean(0) - position).mean() < 0.1
+
+
+@pytest.mark.parametrize("obs_type", ["index", "coords", "onehot", "image"])
+def test_far_goals_in_a_grid_however_it_is_seen(obs_type):
+    env = gym.make("SR/SmallMaze-v0", obs_type=obs_type)
+    model = ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 5000, seed=0), 1)
+    assert evaluation.success_rate(evaluation.far_grid_goals(model, env, 10)) == 1
+
+
+def test_reward_counts_on_arrival_in_a_three_state_chain():
+    env = gym.make("SR/GridWorld-v0", layout="#####\n#S.G#\n#####")
+    model = ChainSwitch("MlpPolicy", env, gamma=0.9, **SMALL).learn_offline(Dataset.collect(env, 500, seed=0), 1)
+    np.testing.assert_allclose(model.value([0, 1, 2]), [0.81, 0.9, 1])
+
+
+def test_a_goal_that_a_termination_cuts_off_is_reported():
+    env = gym.make("SR/GridWorld-v0", layout="#######\n#..G..#\n#######")
+    model = ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 500, seed=0), 1)
+    with pytest.warns(UserWarning, match="50% of the states.*termination"):
+        model.set_task(goal=4)
+
+
+def test_slippery_frozen_lake_is_planned_as_chance():
+    env = gym.make("FrozenLake-v1")
+    model = ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 50_000, seed=0), 1)
+    env.reset(seed=0)
+    assert evaluate_policy(model, env, 100, warn=False)[0] > 0.6  # the optimum is 0.74; a shortest path gets under 0.1
+
+
+def test_a_sparse_reward_that_the_samples_miss_is_found_in_the_data(monkeypatch):
+    monkeypatch.setattr("sr_agents.tasks.MAX_SAMPLE_BYTES", 800)
+    env = Plane(HAIRPIN)
+    model = train(env)
+
+    def reward(positions):
+        return np.linalg.norm(positions - (3, 2), axis=1) < 0.05
+
+    assert not reward(model.samples.observations).any()
+    assert ends_at(drive(model.set_task(reward=reward), env, (1, 1)), (3, 2))
+
+
+@pytest.mark.slow
+def test_pointmaze_medium_end_to_end():
+    data = Dataset.generate("pointmaze-medium-navigate-v0", episodes=200)
+    model = ChainSwitch("MlpPolicy", "SR/pointmaze-medium-v0", seed=0).learn_offline(data)
+    results = evaluation.official_goals(model, "SR/pointmaze-medium-v0", 5)
+    assert all(evaluation.success_rate(runs) == 1 for runs in results.values())
