@@ -76,7 +76,7 @@ class Sampler:
 
     def _catch_up(self) -> None:
         arrays = {name: self.data.column(name) for name in _COLUMNS}
-        only_appended = self._columns and self.data.n_dropped == self._seen[1]
+        only_appended = bool(self._columns) and self.data.n_dropped == self._seen[1]
         for name, array in arrays.items():
             # The CPU shares the arrays' memory. Any other device gets just the new rows.
             if only_appended and self.device.type != "cpu" and name != "last":
