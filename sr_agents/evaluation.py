@@ -55,9 +55,11 @@ def run_episodes(
 
 def _side_by_side(model: Any, envs: list[gym.Env], current: list[Any]) -> list[Episode]:
     space = envs[0].observation_space
+    goal = getattr(envs[0].unwrapped, "goal_observation", None)
     has_goals = isinstance(space, gym.spaces.Dict) and "desired_goal" in space.spaces
     episodes = [
-        Episode([first["observation"]], first["desired_goal"]) if has_goals else Episode([first]) for first in current
+        Episode([first["observation"]], first["desired_goal"]) if has_goals else Episode([first], goal)
+        for first in current
     ]
     running, state = set(range(len(current))), None
     endless = envs[0].spec is None or envs[0].spec.max_episode_steps is None

@@ -69,7 +69,7 @@ def require_writable(path: Path) -> None:
     """Fail now, not after the work."""
     folder = next(parent for parent in path.expanduser().absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"Cannot write the file {path}; choose another with --out.")
+        raise ValueError(f"Cannot write the file {path}; choose another path.")
 
 
 def save_figure(figure: "Figure", path: Path) -> None:

@@ -1,11 +1,12 @@
 """`sr-agents eval`."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import gymnasium as gym
 import typer
 
-from sr_agents.cli.arguments import EnvArguments, EnvId, ModelPath, Seed, open_env, open_model
+from sr_agents.cli.arguments import EnvArguments, EnvId, ModelPath, Seed, open_env, open_model, require_writable
 
 Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
 
@@ -16,6 +17,7 @@ def evaluate(
     task: Task = None,
     far: Annotated[bool, typer.Option("--far", help="Far starts and goals, in a maze or a gridworld.")] = False,
     episodes: Annotated[int, typer.Option(min=1, help="Episodes for each task.")] = 50,
+    gif: Annotated[Path | None, typer.Option(help="Save the first episode, seen from above.")] = None,
     env_arguments: EnvArguments = None,
     seed: Seed = 0,
 ) -> None:
@@ -23,11 +25,16 @@ def evaluate(
     from sr_agents import evaluation
     from sr_agents.envs.gridworld import GridWorld
     from sr_agents.envs.ogbench_adapters import OGBenchEnv
+    from sr_agents.plots.animation import save_gif
+    from sr_agents.plots.paths import top_down
 
     if far and task:
         raise ValueError("--far picks its own goals; leave out --task.")
     arguments = with_task(env_arguments, task)
     env = open_env(env_id, arguments)
+    if gif:
+        top_down(env)
+        require_writable(gif)
     model, inner = open_model(model_path, env), env.unwrapped
     if isinstance(inner, GridWorld) and (far or not pays(inner)):
         results = {"far goals": evaluation.far_grid_goals(model, env, episodes, seed)}
@@ -46,6 +53,9 @@ def evaluate(
     for name, runs in results.items():
         success = "" if runs[0].success is None else f"{evaluation.success_rate(runs):.1%} success, "
         print(f"{name}: {success}mean return {evaluation.mean_return(runs):.2f}, {len(runs)} episodes")
+    if gif:
+        save_gif(gif, env, next(iter(results.values()))[0])
+        print(f"Saved {gif}")
 
 
 def with_task(env_arguments: list[str] | None, task: str | None) -> list[str]:

@@ -1,0 +1,106 @@
+import os
+import signal
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sr_agents import ChainSwitch, Dataset
+from sr_agents.agents.chain_learner import ChainLearner
+from sr_agents.cli import main
+
+TRAIN = "train ChainSwitch SR/FourRooms-v0 --data data.npz --steps 20 --set batch_size=8"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command line in an empty folder, and gives its exit status and output."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("warnings.formatwarning", warnings.formatwarning)  # restored afterwards
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["sr-agents", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_collect_train_evaluate_and_plot(run):
+    assert run("data collect SR/FourRooms-v0 --steps 20000")[0] == 0
+    assert "collected: 20,000 transitions in 100 episodes" in run("data info data.npz")[1]
+    assert run(TRAIN)[0] == 0 and ChainSwitch.load("model").batch_size == 8
+    status, output = run("eval model.zip SR/FourRooms-v0 --episodes 5 --gif run.gif")
+    assert status == 0 and "trained on collected data" in output and "far goals: 100.0% success" in output
+    assert Image.open("run.gif").n_frames > 10
+    assert "100.0% success, mean return 1.00" in run("eval model SR/FourRooms-v0 --env-arg goal=(1,1) --episodes 3")[1]
+    assert run("plot paths model SR/FourRooms-v0 --goal 11,11 --out plots/a.png")[0] == 0
+    assert np.asarray(Image.open("plots/a.png")).std() > 0
+
+
+def test_an_existing_checkpoint_is_kept_and_ctrl_c_can_be_resumed(run, monkeypatch):
+    Dataset.collect("SR/FourRooms-v0", 500, seed=0).save("data")
+    run(f"{TRAIN} --out whole")
+    assert "exists; pass --resume or --overwrite" in run(f"{TRAIN} --out whole")[0]
+    update, calls = ChainLearner.update, iter(range(100))
+
+    def update_then_interrupt(self, batch):
+        if next(calls) == 6:
+            os.kill(os.getpid(), signal.SIGINT)
+        return update(self, batch)
+
+    monkeypatch.setattr(ChainLearner, "update", update_then_interrupt)
+    assert run(TRAIN)[0] == 130 and ChainSwitch.load("model").num_timesteps == 7
+    assert run(f"{TRAIN} --resume")[0] == 0
+    whole, resumed = (ChainSwitch.load(name).policy.state_dict() for name in ("whole", "model"))
+    assert all(torch.equal(whole[key], resumed[key]) for key in whole)
+
+
+def test_online_training_resumes_with_its_data(run):
+    line = "train ChainSwitch SR/Walls5x5-v0 --steps"
+    assert run(f"{line} 100")[0] == 0 and run(f"{line} 250 --resume")[0] == 0
+    assert ChainSwitch.load("model").num_timesteps == len(Dataset.load("model.buffer.npz")) == 250
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("train ChainSwich SR/FourRooms-v0 --steps 9", "Did you mean 'ChainSwitch'"),
+        ("train ChainSwitch SR/pointmaze-gaint-v0 --steps 9", "Did you mean 'SR/pointmaze-giant-v0'"),
+        ("train ChainSwitch SR/FourRooms-v0", "--data"),
+        ("train ChainSwitch SR/FourRooms-v0 --steps 9 --set gama=0.9", "Did you mean 'gamma'"),
+        ("train ChainSwitch SR/FourRooms-v0 --steps 9 --env-arg slop=1", "slop"),
+        ("train ChainSwitch SR/FourRooms-v0 --data missing.npz", "no file missing.npz"),
+        ("train ChainSwitch Pendulum-v1 --data data.npz", "does not fit the env's spaces"),
+        ("data generate pointmaze-giant-navigat-v0", "Did you mean 'pointmaze-giant-navigate-v0'"),
+        ("eval data.npz SR/FourRooms-v0", "not an sr-agents checkpoint"),
+    ],
+)
+def test_bad_input_gets_one_line(run, line, cause):
+    Dataset.collect("SR/FourRooms-v0", 50, seed=0).save("data")
+    message, _ = run(line)
+    assert message.startswith("error: ") and cause in message and "\n" not in message
+    assert os.listdir() == ["data.npz"]
+
+
+def test_the_demo_prints_scores_and_saves_one_picture(run):
+    status, output = run("demo --data-episodes 20 --steps 30 --episodes 1")
+    assert status == 0 and "generated" in output and "Goal 5: " in output and "Region task: return" in output
+    assert os.listdir() == ["demo.png"]
+
+
+def test_help_and_making_an_env_do_not_import_torch():
+    script = """
+import sys, gymnasium
+from sr_agents.cli import app
+app(["--help"], standalone_mode=False)
+gymnasium.make("SR/pointmaze-medium-v0").reset()
+sys.exit("torch" in sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode == 0 and "demo" in result.stdout
