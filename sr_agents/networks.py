@@ -81,6 +81,12 @@ class Whitener(nn.Module):
     def forward(self, observations: Tensor) -> Tensor:
         return (self._flatten(observations) - self.mean) / self.scale
 
+    def of_array(self, observations: np.ndarray) -> np.ndarray:
+        """`forward` on a batch from the codec. Plain vectors skip torch, whose calls cost more than the sums."""
+        if self._is_vector and self.mean.is_cpu:
+            return (observations - self.mean.numpy()) / self.scale.numpy()
+        return self.forward(to_tensor(observations, self.mean.device)).numpy(force=True)
+
     def fit(self, states: np.ndarray) -> None:
         """Take the statistics from evenly spaced `states`."""
         rows = np.linspace(0, len(states) - 1, min(len(states), 100_000, 2**25 // self.width)).astype(int)
@@ -164,6 +170,12 @@ class Encoder(nn.Module):
             if field.is_image:
                 features[place] = self.cnns[str(place)](_channels_first(features[place].view(-1, *field.shape), field))
         return torch.cat(features, 1)
+
+    def of_array(self, observations: np.ndarray) -> np.ndarray:
+        """`forward` on a batch from the codec."""
+        if not self.learned:
+            return self.whitener.of_array(observations)
+        return self.forward(to_tensor(observations, self.whitener.mean.device)).numpy(force=True)
 
     def once_each(self, observations: Tensor) -> Tensor:
         """The same as `forward`, but on the CPU an image that the batch repeats is convolved only once."""

@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from sr_agents.agents.chain_policy import ChainPolicy
+from sr_agents.agents.chain_policy import ChainPolicy, bearing
 from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states
@@ -52,7 +53,9 @@ class ChainLearner(Learner):
         policy, settings = self.policy, self.settings
         policy.encoder.whitener.fit(data.states)
         index = rng.choice(len(data), min(len(data), 200_000, 2**25 // len(policy.projection)), replace=False)
-        before, after = (policy.whitened(data.states[rows[index]]) for rows in (data.rows, data.next_rows))
+        before, after = (
+            policy.encoder.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows)
+        )
         policy.set_projection(slow_projection(before, after), before)
         if (finite := self._finite_states(data)) is not None:
             states, ids = finite
@@ -83,7 +86,7 @@ class ChainLearner(Learner):
     def update(self, batch: SteeringBatch) -> Metrics:
         policy = self.policy
         progress = (batch.to_subgoal.norm(dim=1) - (batch.to_subgoal - batch.moved).norm(dim=1)) / batch.steps
-        inputs = policy.low_level_inputs(batch.observations, batch.to_subgoal)
+        inputs = torch.cat([policy.encoder(batch.observations), *bearing(batch.to_subgoal)], 1)
         log_likelihood = policy.low_level.log_likelihood(inputs, batch.actions)
         # A typical step has length 1, so that is the progress to beat.
         loss = advantage_weighted_loss(log_likelihood, progress - 1, self.settings.temperature, _LOG_WEIGHT_CAP)

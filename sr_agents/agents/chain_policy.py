@@ -1,14 +1,13 @@
 """ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from scipy.linalg import orthogonal_procrustes
 from stable_baselines3.common.utils import LinearSchedule
-from torch import Tensor
 
+from sr_agents.agents.fb_inference import Runner
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
 from sr_agents.networks import Actor
@@ -45,6 +44,12 @@ class ChainSettings(DeepSettings):
             raise ValueError(f"planning must be True or False, not {self.planning!r}.")
 
 
+def bearing(offsets: Any) -> tuple[Any, Any]:
+    """How the low level sees subgoals `offsets` (n, 8) away: a direction and a nearness. For NumPy and torch alike."""
+    distance = ((offsets * offsets).sum(1)[:, None] + 1) ** 0.5  # the 1 makes the direction fade on arrival
+    return 2 * offsets / distance, 3 / distance**0.5
+
+
 class ChainPolicy(Policy[ChainPlan]):
     memory_size = MEMORY_SIZE
     planner: Planner
@@ -59,6 +64,7 @@ class ChainPolicy(Policy[ChainPlan]):
         self.projection = np.zeros((self.encoder.whitener.width, 0), np.float32)
         self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
         self.to(blueprint.device)
+        self._run = Runner(blueprint.device)
 
     def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
         """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
@@ -75,17 +81,8 @@ class ChainPolicy(Policy[ChainPlan]):
         """Slow coordinates, (n, k)."""
         chunk = max(2**22 // len(self.projection), 1)
         if len(observations) <= chunk:
-            return self.whitened(observations) @ self.projection
+            return self.encoder.whitener.of_array(observations) @ self.projection
         return np.concatenate([self.points_of(observations[i : i + chunk]) for i in range(0, len(observations), chunk)])
-
-    def whitened(self, observations: np.ndarray) -> np.ndarray:
-        return self.encoder.whitener.forward(self.tensor(observations)).numpy(force=True)
-
-    def low_level_inputs(self, observations: Tensor, offsets: Tensor) -> Tensor:
-        """The state, and the direction and distance of a subgoal `offsets` (n, 8) away."""
-        distance = offsets.square().sum(1, keepdim=True).add_(1).sqrt_()  # the 1 makes the direction fade on arrival
-        nearness = distance.clamp(max=2 * self.settings.horizon).log_()
-        return torch.cat([self.encoder.forward(observations), 2 * offsets / distance, nearness], 1)
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
         return self.planner.to_goals(goals, self.points_of(goals))
@@ -106,9 +103,8 @@ class ChainPolicy(Policy[ChainPlan]):
         return self._steer(observations, guidance.aim - points, rng)
 
     def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        return self.low_level.act(
-            self.low_level_inputs(self.tensor(observations), self.tensor(offsets @ self.axes)), rng
-        )
+        inputs = np.concatenate([self.encoder.of_array(observations), *bearing(offsets @ self.axes)], 1)
+        return self.low_level.choose(self._run(self.low_level.layers, inputs), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return plan.guide(self._locate(observations)).values
