@@ -416,15 +416,19 @@ class Agent(BaseAlgorithm):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Read a checkpoint. Keyword arguments and `custom_objects` replace saved settings of the same name."""
+        """Read a checkpoint. Keyword arguments and `custom_objects` replace saved settings of the same name.
+
+        As in SB3, an entry of `custom_objects` that the checkpoint does not hold is ignored.
+        """
         if print_system_info:
             get_system_info()
-        return persistence.restore(cls, checkpoint.read(path), env, device, (custom_objects or {}) | kwargs)
+        return persistence.restore(cls, checkpoint.read(path), env, device, kwargs, custom_objects or {})
 
     def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
         self.replay_buffer.save(path)
 
-    def load_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+    def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
+        """Training resumes from a reset, so the buffer's last episode ends there whatever `truncate_last_traj` says."""
         self.replay_buffer = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
 
 

@@ -46,12 +46,19 @@ def contents_of(agent: Agent) -> dict[str, Any]:
 
 
 def restore(
-    cls: type[AnyAgent], contents: dict[str, Any], env: Any, device: torch.device | str, overrides: dict[str, Any]
+    cls: type[AnyAgent],
+    contents: dict[str, Any],
+    env: Any,
+    device: torch.device | str,
+    keywords: dict[str, Any],
+    custom_objects: dict[str, Any],
 ) -> AnyAgent:
     if contents["agent"] != agent_name(cls):
         raise ValueError(f"The checkpoint holds a {contents['agent']} model; use {contents['agent']}.load.")
+    overrides = custom_objects | keywords
     reseeded = "seed" in overrides
-    arguments = from_plain(contents["arguments"], overrides) | overrides
+    arguments = from_plain(contents["arguments"], overrides)
+    arguments |= {name: value for name, value in overrides.items() if name in keywords}
     agent = cls(contents["policy"], None, device=device, _init_setup_model=False, **arguments)
     agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
