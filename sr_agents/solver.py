@@ -9,7 +9,7 @@ from scipy.sparse.linalg import SuperLU, splu
 
 # A gain counts when it passes this share of the terms that sum to the state's own value, so tiny values stay exact.
 TOLERANCE = 1e-12
-FIRST_SWEEPS, MOST_SWEEPS = 32, 512
+FIRST_SWEEPS, MOST_SWEEPS = 10, 512  # between evaluations; they grow while the policy keeps changing
 USUAL_SHARE = 0.1  # of the choices must pay the same rate for it to count as the usual reward
 
 
@@ -139,7 +139,7 @@ class _Problem:
                 if (ahead <= behind + margin).all():
                     break
             policy = np.where(ahead > worth[policy] + margin / 2, self.first_best(worth), policy)
-            sweeps = min(2 * sweeps, MOST_SWEEPS)
+            sweeps = min(sweeps + sweeps // 4, MOST_SWEEPS)
 
 
 def _without_baseline(rewards: np.ndarray, lost_mass: np.ndarray) -> tuple[float, np.ndarray]:

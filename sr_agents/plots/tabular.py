@@ -20,7 +20,7 @@ from sr_agents.tabular.options import Eigenoption, eigenvectors
 
 
 def plot_place_fields(env: gym.Env, successors: np.ndarray, states: Sequence[int] | None = None) -> Figure:
-    """Columns of the SR: how strongly each cell predicts a visit to each of `states` (by default, four on a diagonal)."""
+    """Columns of the SR: how strongly each cell predicts a visit to each of `states` (default: four of them)."""
     grid, met = _Grid(env), _states_met(successors)
     grid.require_per_state(successors[0])
     diagonal = np.outer([0.2, 0.4, 0.6, 0.8], np.subtract(grid.walls.shape, 1))

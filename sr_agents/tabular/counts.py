@@ -217,15 +217,25 @@ def _forget_if_changed(pairs: np.ndarray, outcomes: np.ndarray, row: int, action
     if not gone:
         return False
     last_seen, is_sure = outcomes[gone]["last_try"], outcomes[gone]["count"] >= SIGHTINGS_TO_BE_SURE
+    _keep_since(pairs, outcomes, row, action, last_seen)
+    if is_sure:  # The state's other actions may slip the same way, too seldom for a test of their own.
+        for other in range(pairs.shape[1]):
+            if other != action:
+                _keep_since(pairs, outcomes, row, other, pairs[row, other]["tries"])
+    return is_sure
+
+
+@njit(cache=True)
+def _keep_since(pairs: np.ndarray, outcomes: np.ndarray, row: int, action: int, last_dropped: int) -> None:
+    pair = pairs[row, action]
     pair["count"], pair["varies"], slot = 0.0, False, pair["newest"]
     while slot:
         outcome = outcomes[slot]
         # Its sightings are taken to be evenly spread between its first and its last.
-        share_since = (outcome["last_try"] - last_seen) / (outcome["last_try"] - outcome["first_try"])
+        share_since = (outcome["last_try"] - last_dropped) / (outcome["last_try"] - outcome["first_try"])
         outcome["count"] = np.ceil(outcome["count"] * min(max(share_since, 0.0), 1.0))
         pair["count"] += outcome["count"]
         slot = outcome["older"]
-    return is_sure
 
 
 @njit(cache=True)
