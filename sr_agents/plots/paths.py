@@ -1,6 +1,6 @@
 """Top-down pictures of a task: its value map, the paths that an agent took, and its subgoals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -42,8 +42,7 @@ def plot_task(model: Any, env: gym.Env, episodes: Sequence[Episode] = (), title:
 
 def draw_task(ax: Axes, model: Any, env: gym.Env, episodes: Sequence[Episode] = ()) -> None:
     view = top_down(env)
-    _draw_values(ax, model, view)
-    draw_walls(ax, view.walls)
+    draw_map(ax, model, view, model.value, "value")
     if region := getattr(view, "region_task", None):
         for (row, col), reward in region.cell_rewards.items():
             ax.text(col, row, f"{reward:+g}", ha="center", va="center", fontsize=7, zorder=5, bbox=_LABEL_BOX)
@@ -68,8 +67,8 @@ def _mark(ax: Axes, kind: str, positions: np.ndarray) -> None:
     ax.plot(positions[:, 1], positions[:, 0], **_MARKS[kind])
 
 
-def _draw_values(ax: Axes, model: Any, view: TopDown) -> None:
-    """Each pixel of the floor shows the value of the nearest of the model's sample states."""
+def draw_map(ax: Axes, model: Any, view: TopDown, function: Callable[[Any], np.ndarray], label: str) -> None:
+    """Draw the walls, and on each pixel of the floor `function` of the nearest of the model's sample states."""
     if model.samples is None:
         raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
     states = model.samples.observations
@@ -78,7 +77,8 @@ def _draw_values(ax: Axes, model: Any, view: TopDown) -> None:
     gaps, nearest = KDTree(view.positions_of(states)).query(pixels, p=np.inf)
     shown, inverse = np.unique(nearest, return_inverse=True)
     image = np.full(walls.shape, np.nan)
-    image[~walls] = np.where(gaps < 0.5, model.value(states[shown])[inverse], np.nan)
+    image[~walls] = np.where(gaps < 0.5, function(states[shown])[inverse], np.nan)
     rows, cols = view.walls.shape
     drawn = ax.imshow(image, extent=(-0.5, cols - 0.5, rows - 0.5, -0.5), cmap="viridis", interpolation="nearest")
-    ax.figure.colorbar(drawn, ax=ax, shrink=0.75, pad=0.02, label="value")
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.75, pad=0.02, label=label)
+    draw_walls(ax, view.walls)
