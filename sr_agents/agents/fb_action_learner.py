@@ -11,6 +11,8 @@ from sr_agents.agents.fb_settings import FBSettings
 from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 
+_FREE_RANGE = 1.5
+
 
 class ActionLearner(LatentLearner):
     policy: ActionPolicy
@@ -51,9 +53,12 @@ class ActionLearner(LatentLearner):
         policy, settings = self.policy, self.settings
         if policy.discrete:
             return -policy.actor.log_likelihood(states, taken).mean()
-        actions = policy.actor(torch.cat([states, latents], 1))
+        unbounded = policy.actor(torch.cat([states, latents], 1))
+        actions = unbounded.tanh()
         values = (policy.forward_of(policy.forward_map, states, actions, latents).mean(0) * latents).sum(1)
         # In units of what one step's delay costs, so that `bc_weight` means the same for every reward and `gamma`.
         step_cost = (1 - settings.gamma) * values.detach().abs().mean() + 1e-6
         cloning = settings.bc_weight * policy.cloning * (actions - taken).square().sum(1)
-        return (cloning - values / step_cost).mean()
+        # Deep in tanh's tails the actor would get no gradient with which to change its mind.
+        saturation = (unbounded.abs() - _FREE_RANGE).relu().square().sum(1)
+        return (cloning + saturation - values / step_cost).mean()

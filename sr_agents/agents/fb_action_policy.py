@@ -1,31 +1,28 @@
 """The classic FB policy, whose `F(s, a, z)` takes an action."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.fb_networks import BilinearActor, ForwardMap
+from sr_agents.agents.fb_networks import DuelingForwardMap, ForwardMap, LatentActor
 from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb_settings import FBSettings
 from sr_agents.agents.policy import Blueprint
+from sr_agents.formulas import Array
 from sr_agents.networks import Actor
 from sr_agents.tasks import RewardTask
 
 #: A discrete action is penalised once the data takes it less than `e^-this` times as often as its favourite.
 _FREE_LOG_ODDS = 4.0
-
-
-class BoundedActor(BilinearActor):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return super().forward(inputs).tanh()
+_RARITY_COST = 3.0
 
 
 class ActionPolicy(LatentPolicy):
-    """Discrete actions are chosen by `F·z`, and `actor` is a clone of the data's policy. Else `actor` maximises `F·z`."""
+    """Discrete actions are chosen by `F·z`, and `actor` clones the data's policy. Else `actor` maximises `F·z`."""
 
     settings: FBSettings
 
@@ -33,12 +30,14 @@ class ActionPolicy(LatentPolicy):
         actions = blueprint.actions
         super().__init__(blueprint, settings, actions.size if actions.discrete else 2 * actions.size)
         self.discrete, self.n_actions, width = actions.discrete, actions.size, self.encoder.width
+        self.actor: Actor
+        self.forward_map: ForwardMap
         if self.discrete:
-            self.forward_map = ForwardMap(width, self.size, settings, outputs=actions.size)
+            self.forward_map = DuelingForwardMap(width, self.size, settings, actions.size)
             self.actor = Actor(width, actions, settings.net_arch[:1], settings.activation)
         else:
             self.forward_map = ForwardMap(width + actions.size, self.size, settings)
-            self.actor = BoundedActor(width + self.size, self.size, actions, settings)
+            self.actor = LatentActor(width + self.size, self.size, actions, settings)
         #: Whether the latest training had a behaviour-cloning term.
         self.cloning = False
 
@@ -61,37 +60,38 @@ class ActionPolicy(LatentPolicy):
     def forward_of(self, network: ForwardMap, states: Tensor, actions: Tensor, latents: Tensor) -> Tensor:
         """`F(s, a, z)`, (heads, n, size)."""
         if self.discrete:
-            return _taking(self.each_action(network, states, latents), actions)
+            return _taking(network(states, latents, self.precision), actions)
         return network(torch.cat([states, actions], 1), latents, self.precision)
 
-    def each_action(self, network: ForwardMap, states: Tensor, latents: Tensor) -> Tensor:
-        """`F(s, a, z)` for every discrete action, (heads, n, actions, size)."""
-        return network(states, latents, self.precision).unflatten(2, (self.n_actions, self.size))
-
-    def best_actions(self, states: Tensor, latents: Tensor, each_action: Tensor) -> Tensor:
-        """The discrete policy, given `F` (n, actions, size)."""
-        values = (each_action * latents[:, None]).sum(2)
-        if self.cloning:
-            logits = self.actor(states)
-            rarity = (logits.amax(1, keepdim=True) - logits - _FREE_LOG_ODDS).relu()
-            values = values - self.settings.bc_weight * values.abs().amax(1, keepdim=True) * rarity
-        return values.argmax(1)
+    def less_rarity(self, values: Array, logits: Array, amax: Callable[..., Array]) -> Array:
+        """Discrete actions' `values` (n, actions), lowered where the clone's `logits` say that the data lacks them."""
+        rarity = (amax(logits, 1)[:, None] - logits - _FREE_LOG_ODDS).clip(0, None)
+        spread = amax(values, 1) + amax(-values, 1)
+        return values - _RARITY_COST * self.settings.bc_weight * spread[:, None] * rarity
 
     def onward(self, states: Tensor, latents: Tensor, network: ForwardMap | None = None) -> Tensor:
         network = network or self.forward_map
-        if self.discrete:
-            each_action = self.each_action(network, states, latents).mean(0)
-            return _taking(each_action, self.best_actions(states, latents, each_action))
-        return self.forward_of(network, states, self.actor(torch.cat([states, latents], 1)), latents).mean(0)
+        if not self.discrete:
+            actions = self.actor(torch.cat([states, latents], 1)).tanh()
+            return self.forward_of(network, states, actions, latents).mean(0)
+        each_action = network(states, latents, self.precision).mean(0)
+        values = (each_action * latents[:, None]).sum(2)
+        if self.cloning:
+            values = self.less_rarity(values, self.actor(states), torch.amax)
+        return _taking(each_action, values.argmax(1))
 
     def act(
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        states, latents = self.encode(observations), plan.latents.expand(len(observations), -1)
-        if not self.discrete:
-            return self.actor.act(torch.cat([states, latents], 1), rng)
-        each_action = self.each_action(self.forward_map, states, latents).mean(0)
-        actions = self.best_actions(states, latents, each_action).numpy(force=True)
+        inputs, actor, forward_map = self.acting_inputs(plan, observations), self.actor, self.forward_map
+        if isinstance(actor, LatentActor):
+            return actor.choose(np.tanh(actor.combine(plan.run(actor.layers, inputs), inputs)), rng)
+        assert isinstance(forward_map, DuelingForwardMap)
+        outputs = plan.run(forward_map.differences, inputs)
+        values = forward_map.preferences(outputs, inputs[:, -self.size :], self.precision.numpy(force=True))
+        if self.cloning:
+            values = self.less_rarity(values, plan.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
+        actions = values.argmax(1)
         if rng is None:
             return actions
         random = rng.random(len(actions)) < self.settings.exploration_final_eps
@@ -103,7 +103,7 @@ class ActionPolicy(LatentPolicy):
         if actions is not None:
             return self.forward_of(self.forward_map, states, self.tensor(actions), latents).mean(0)
         if self.discrete:
-            return self.each_action(self.forward_map, states, latents).mean(0).transpose(0, 1)
+            return self.forward_map(states, latents, self.precision).mean(0).transpose(0, 1)
         return self.onward(states, latents)
 
     def tables(self) -> Mapping[str, np.ndarray]:

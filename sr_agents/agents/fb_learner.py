@@ -66,7 +66,8 @@ class LatentLearner(Learner):
         self.modules.register_buffer("reward_latent", self.reward_latent)
         networks = (policy.encoder, policy.backward_map, forward_map)
         self.descents["measure"] = Descent(weight for network in networks for weight in network.parameters())
-        self._followers, self._leaders = list(self.target.parameters()), list(forward_map.parameters())
+        self._followers: list[Tensor] = list(self.target.parameters())
+        self._leaders: list[Tensor] = list(forward_map.parameters())
         self.n_steps = 1
         self._baseline, self._reward_range = 0.0, 0.0
         self._unfitted_states: np.ndarray | None = None
@@ -167,7 +168,7 @@ class LatentLearner(Learner):
         )
 
     def descend(self, **terms: Tensor) -> dict[str, Tensor]:
-        """Step on the sum of `terms`, each `x_loss` times the setting `x_weight` if there is one, and move the target."""
+        """Step on the sum of `terms`, each `x_loss` times any setting `x_weight`, and move the target `F`."""
         weighted = [term * getattr(self.settings, name.replace("_loss", "_weight"), 1) for name, term in terms.items()]
         self.descents["measure"].step(torch.stack(weighted).sum())
         with torch.no_grad():

@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.fb_settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
+from sr_agents.formulas import Array
 from sr_agents.networks import Actor, mlp
+
+_ACTION_SPREAD = 0.1
 
 
 def on_sphere(latents: Tensor, d: int) -> Tensor:
@@ -17,19 +21,16 @@ def on_sphere(latents: Tensor, d: int) -> Tensor:
 
 
 class ForwardMap(nn.Module):
-    """`F`: inputs (n, ...) and latents (n, size) to (heads, n, outputs × size).
+    """`F`: inputs (n, ...) and latents (n, size) to (heads, n, size).
 
     A policy spends most of its time where its reward is high, so most of `F` is a multiple of that reward's weights.
     With `shortcut`, one more output is that multiple, and the layers need not copy `z` from end to end.
     """
 
-    def __init__(
-        self, inputs: int, size: int, settings: LatentSettings, outputs: int = 1, shortcut: bool = True
-    ) -> None:
+    def __init__(self, inputs: int, size: int, settings: LatentSettings, shortcut: bool = True) -> None:
         super().__init__()
-        self.size, self.outputs, self.shortcut = size, outputs, shortcut
-        self.gain = 0.2 / (1 - settings.gamma)
-        widths = (inputs + size, settings.net_arch, outputs * (size + shortcut))
+        self.size, self.shortcut, self.gain = size, shortcut, 0.2 / (1 - settings.gamma)
+        widths = (inputs + size, settings.net_arch, size + shortcut)
         self.heads = nn.ModuleList(mlp(*widths, settings.activation, layer_norm=True) for _ in range(settings.n_heads))
         if shortcut:
             for head in self.heads:
@@ -37,11 +38,35 @@ class ForwardMap(nn.Module):
 
     def forward(self, inputs: Tensor, latents: Tensor, precision: Tensor) -> Tensor:
         inputs = torch.cat([inputs, latents], 1)
-        forward = torch.stack([head(inputs) for head in self.heads])
-        if not self.shortcut:
-            return forward
-        rest, multiple = forward.unflatten(2, (self.outputs, -1)).split([self.size, 1], 3)
-        return torch.addcmul(rest, multiple, (latents @ precision)[:, None], value=self.gain).flatten(2)
+        outputs = torch.stack([head(inputs) for head in self.heads])
+        return self.with_shortcut(outputs, latents @ precision) if self.shortcut else outputs
+
+    def with_shortcut(self, outputs: Tensor, reward_weights: Tensor) -> Tensor:
+        rest, multiple = outputs.split([self.size, 1], -1)
+        return torch.addcmul(rest, multiple, reward_weights, value=self.gain)
+
+
+class DuelingForwardMap(ForwardMap):
+    """`F` for every discrete action, (heads, n, actions, size).
+
+    Actions differ by far less than states do, so their differences have a network of their own (Wang et al. 2016).
+    """
+
+    def __init__(self, inputs: int, size: int, settings: LatentSettings, n_actions: int) -> None:
+        super().__init__(inputs, size, settings)
+        self.shape = (n_actions, size + 1)
+        self.differences = mlp(inputs + size, settings.net_arch, math.prod(self.shape), settings.activation)
+        self.differences[-1].weight.data.zero_()  # type: ignore[operator]
+
+    def forward(self, inputs: Tensor, latents: Tensor, precision: Tensor) -> Tensor:
+        rows = self.differences(torch.cat([inputs, latents], 1)).unflatten(1, self.shape)
+        differences = self.with_shortcut(rows - rows.mean(1, keepdim=True), (latents @ precision)[:, None])
+        return super().forward(inputs, latents, precision)[:, :, None].add(differences, alpha=_ACTION_SPREAD)
+
+    def preferences(self, outputs: np.ndarray, latents: np.ndarray, precision: np.ndarray) -> np.ndarray:
+        """`F·z` (n, actions) up to each row's shift and scale, from the outputs of `differences`."""
+        multiplier = self.gain * (latents @ precision * latents).sum(1, keepdims=True)
+        return (outputs.reshape(-1, *self.shape) @ np.concatenate([latents, multiplier], 1)[..., None])[..., 0]
 
 
 class BackwardMap(nn.Module):
@@ -56,15 +81,33 @@ class BackwardMap(nn.Module):
         return on_sphere(self.layers(states), self.d)
 
 
-class BilinearActor(Actor):
-    """An actor whose outputs are dot products with `z`, as action values are. Its inputs end with `z`, of `size`."""
+class LatentActor(Actor):
+    """An actor whose inputs end with `z`, of `size`. It gives `copies` sets of logits or mean actions, side by side.
 
-    def __init__(self, inputs: int, size: int, actions: ActionCodec, settings: LatentSettings) -> None:
+    With `bilinear`, its outputs are dot products with `z`, as action values are, so a new reward needs less learning.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        size: int,
+        actions: ActionCodec,
+        settings: LatentSettings,
+        bilinear: bool = True,
+        copies: int = 1,
+    ) -> None:
         super().__init__(inputs, actions, settings.net_arch, settings.activation)
-        self.size = size
-        self.layers[-1] = nn.Linear([inputs, *settings.net_arch][-1], actions.size * (size + 1))
+        self.size, self.bilinear, self.copies = size, bilinear, copies
+        outputs = copies * actions.size * (size + 1 if bilinear else 1)
+        self.layers[-1] = nn.Linear([inputs, *settings.net_arch][-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        return self.combine(self.layers(inputs), inputs)
+
+    def combine(self, outputs: Array, inputs: Array) -> Array:
+        """Logits or mean actions, from the outputs of `layers`."""
+        if not self.bilinear:
+            return outputs
         size = self.size
-        slopes, intercepts = self.layers(inputs).unflatten(1, (-1, size + 1)).split([size, 1], 2)
-        return (slopes * inputs[:, None, -size:]).sum(2) / math.sqrt(size) + intercepts[..., 0]
+        rows = outputs.reshape(len(outputs), outputs.shape[1] // (size + 1), size + 1)
+        return (rows[..., :size] * inputs[:, None, -size:]).sum(2) / math.sqrt(size) + rows[..., size]

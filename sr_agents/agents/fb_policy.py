@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sr_agents.agents.fb_inference import Runner
 from sr_agents.agents.fb_networks import BackwardMap
 from sr_agents.agents.fb_settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
@@ -31,7 +32,7 @@ _PREFERS_TO_END = (
 
 @dataclass
 class Projection:
-    """A reward as the model sees it: `B(s')·weights + offset` on arrival. Its value is `scale × F·z`, plus the offset's."""
+    """A reward as the model sees it, `B(s')·weights + offset`. Without the offset, its value is `scale × F·z`."""
 
     weights: np.ndarray  # (1 or n, d)
     scale: np.ndarray  # (1 or n,)
@@ -44,6 +45,7 @@ class Projection:
 class LatentPlan:
     latents: Tensor  # (1 or n, size), of length √d
     samples: RewardTask
+    run: Runner
     #: Acting has no use for it, so a goal's is computed when a value is first asked for.
     projection: Projection | None = None
     concerns: tuple[str, ...] = ()
@@ -74,6 +76,13 @@ class LatentPolicy(Policy[LatentPlan]):
     def encode(self, observations: np.ndarray) -> Tensor:
         return self.encoder(self.tensor(observations))
 
+    def acting_inputs(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        """Each encoded observation beside its `z`, (n, width + size)."""
+        inputs = np.empty((len(observations), self.encoder.width + self.size), np.float32)
+        inputs[:, : -self.size] = self.encode(observations).numpy(force=True)
+        inputs[:, -self.size :] = plan.latents.numpy(force=True)
+        return inputs
+
     def as_latents(self, features: Tensor) -> Tensor:
         """The tasks of reaching the states whose `B` is `features`."""
         return functional.pad(features, (0, self.size - self.d))
@@ -89,7 +98,9 @@ class LatentPolicy(Policy[LatentPlan]):
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> LatentPlan:
         with torch.no_grad():
-            return LatentPlan(self.as_latents(self.backward_map(self.encode(goals))), samples)
+            return LatentPlan(
+                self.as_latents(self.backward_map(self.encode(goals))), samples, Runner(self.blueprint.device)
+            )
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
         """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
@@ -103,6 +114,8 @@ class LatentPolicy(Policy[LatentPlan]):
         prior[:d, :d] = covariance = moments[:d, :d] if covers_the_data else self._covariance_of(samples)
         # Far from a user's own samples, the ridge keeps the reward at the offset.
         ridge = (_SMALL_RIDGE if covers_the_data else RIDGE) * (prior + 1e-3 * np.eye(len(prior)))
+        # A state and the next are so alike that, left free, their weights would grow apart without end.
+        ridge[self.size :, self.size :] = RIDGE * prior[self.size :, self.size :]
         solution = np.linalg.solve(moments + ridge, (shares * (task.rewards - offset)) @ regressors)
         arrival, action, departure = np.split(solution, [d, self.size])
         # Each departure but the first is from the arrival one step earlier.
@@ -113,7 +126,9 @@ class LatentPolicy(Policy[LatentPlan]):
         projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
         ends_early = self.terminates and task.rewards.max() < 0 and not np.array_equal(task.rewards, samples.rewards)
         latents = self.tensor((latent / length).astype(np.float32)[None])
-        return LatentPlan(latents, samples, projection, (_PREFERS_TO_END,) if ends_early else ())
+        return LatentPlan(
+            latents, samples, Runner(self.blueprint.device), projection, (_PREFERS_TO_END,) if ends_early else ()
+        )
 
     def regressors(self, task: RewardTask) -> np.ndarray:
         """For each sample: `B` of its arrival, then any features of its action, then any `B` of its departure."""

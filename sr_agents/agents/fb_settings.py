@@ -68,6 +68,10 @@ class FBPiSwitchSettings(LatentSettings):
     #: What multiplies the advantage in each level's weights.
     low_temperature: float = 2.0
     high_temperature: float = 2.0
+    #: Continuous actions go this many times further from the data's mean action than the weighted regression alone.
+    guidance: float = 2.0
+    #: How much of the task's own `z` is added to the subgoal's.
+    task_blend: float = 0.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
     subgoal_steps: float | None = 6.0
     #: Stage 2's share of the gradient steps of `learn_offline`.
@@ -81,8 +85,8 @@ class FBPiSwitchSettings(LatentSettings):
         require_known("advantage", self.advantage, ("exact", "proxy"))
         self.require_between("expectile", 0, 1, closed=False)
         self.require_between("high_level_share", 0, 1, closed=False)
-        self.require_between("low_temperature", 0)
-        self.require_between("high_temperature", 0)
+        for name in ("low_temperature", "high_temperature", "guidance", "task_blend"):
+            self.require_between(name, 0)
         if self.subgoal_steps is not None:
             self.require_between("subgoal_steps", 1)
         if self.recipe == "paper" and self.n_steps not in (1, None):
@@ -114,6 +118,8 @@ PAPER_PRESET: dict[str, Any] = {
     "expectile": 0.7,
     "low_temperature": 3.0,
     "high_temperature": 0.1,
+    "guidance": 0.0,
+    "task_blend": 0.0,
     "subgoal_steps": None,
     "high_level_share": 1 / 3,
 }

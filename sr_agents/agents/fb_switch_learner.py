@@ -66,7 +66,9 @@ class TwoStageLearner(LatentLearner):
     @property
     def phases(self) -> Sequence[Phase]:
         share = self.settings.high_level_share
-        second = Phase("stage 2", share, self.sample_stage_2, self.update_stage_2)
+        second = Phase(
+            "stage 2", share, self.sample_stage_2, self.update_stage_2, interval=max(round(1 / share) - 1, 1)
+        )
         if self.high_level_only:
             return [second]
         first = Phase("stage 1", 1 - share, self.sample_stage_1, self.update_stage_1)
@@ -76,12 +78,19 @@ class TwoStageLearner(LatentLearner):
         return max(round(self.budget * sum(phase.share for phase in self.phases)), 1)
 
     def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:
-        log_likelihood = self.policy.low_level.log_likelihood(torch.cat([states.detach(), latents], 1), actions)
-        temperature = self.settings.low_temperature
-        self.policy.high_level_ready = False
-        return self.descents["low level"].step(
-            losses.advantage_weighted_loss(log_likelihood, advantage, temperature, self.log_weight_cap)
-        )
+        policy, inputs = self.policy, torch.cat([states.detach(), latents], 1)
+        plain: Tensor | float = 0.0
+        if policy.guided:
+            means = policy.low_level(inputs).unflatten(1, (2, -1))
+            log_likelihood, plain = (-0.5 * (means - actions[:, None]).square().sum(2)).unbind(1)
+            plain = -plain.mean()
+        else:
+            log_likelihood = policy.low_level.log_likelihood(inputs, actions)
+        temperature, cap = self.settings.low_temperature, self.log_weight_cap
+        # Online, stage 2 runs alongside and keeps up.
+        policy.high_level_ready &= not self.offline and self.settings.high_level == "learned"
+        loss = losses.advantage_weighted_loss(log_likelihood, advantage, temperature, cap) + plain
+        return self.descents["low level"].step(loss)
 
     def sample_stage_2(self, sampler: Sampler) -> Subgoals:
         settings = self.settings
@@ -103,7 +112,7 @@ class TwoStageLearner(LatentLearner):
             seeking = policy.backward_map(subgoals)
             latents = self.stage_2_latents(policy.backward_map(futures), seeking, batch.noise)
             terms = policy.switching_terms(states, subgoals, seeking, latents, batch.goes_on)
-            advantage = formulas.switching_advantage(**terms, proxy=settings.advantage == "proxy")  # type: ignore[arg-type]
+            advantage = formulas.switching_advantage(**terms, proxy=settings.advantage == "proxy")
             scores = self.subgoal_scores(advantage, terms)
         log_likelihood = -0.5 * (policy.high_level(torch.cat([states, latents], 1)) - seeking).square().sum(1)
         loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, self.log_weight_cap)

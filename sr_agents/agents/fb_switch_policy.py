@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from sr_agents import formulas
-from sr_agents.agents.fb_networks import BilinearActor, ForwardMap, on_sphere
+from sr_agents.agents.fb_networks import ForwardMap, LatentActor
 from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb_settings import FBPiSwitchSettings
 from sr_agents.agents.policy import Blueprint
-from sr_agents.networks import Actor, mlp
+from sr_agents.networks import mlp
 
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
 _MAX_CANDIDATES = 20_000
@@ -27,11 +27,9 @@ class SwitchPolicy(LatentPolicy):
         #: The paper's `F` counts the state that it is in. The CPU recipe's starts at the next one.
         self.counts_current_state = paper
         self.forward_map = ForwardMap(self.encoder.width, self.d, settings, shortcut=not paper)
-        self.low_level = (
-            Actor(inputs, blueprint.actions, settings.net_arch, settings.activation)
-            if paper
-            else BilinearActor(inputs, self.d, blueprint.actions, settings)
-        )
+        #: Whether the low level also regresses the data's actions with no weights, in order to move away from them.
+        self.guided = settings.guidance > 0 and not blueprint.actions.discrete
+        self.low_level = LatentActor(inputs, self.d, blueprint.actions, settings, not paper, 1 + self.guided)
         self.high_level = mlp(inputs, settings.net_arch, self.d, settings.activation)
         #: Whether the high level has been trained since `B` last changed.
         self.high_level_ready = False
@@ -39,15 +37,21 @@ class SwitchPolicy(LatentPolicy):
     def act(
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        states = self.encode(observations)
-        return self.low_level.act(torch.cat([states, self.followed_latents(plan, states)], 1), rng)
+        inputs, actor = self.low_level_inputs(plan, observations), self.low_level
+        outputs = actor.combine(plan.run(actor.layers, inputs), inputs)
+        if self.guided:
+            weighted, plain = outputs[:, : outputs.shape[1] // 2], outputs[:, outputs.shape[1] // 2 :]
+            outputs = (weighted + self.settings.guidance * (weighted - plain)).clip(-1, 1)
+        return actor.choose(outputs, rng)
 
-    def followed_latents(self, plan: LatentPlan, states: Tensor) -> Tensor:
-        """What the low level is given: the high level's subgoal, or else the task itself."""
-        latents = plan.latents.expand(len(states), -1)
+    def low_level_inputs(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        """Each encoded observation beside the high level's subgoal, or else beside the task itself."""
+        inputs = self.acting_inputs(plan, observations)
         if self.settings.high_level == "learned" and self.high_level_ready:
-            return on_sphere(self.high_level(torch.cat([states, latents], 1)), self.d)
-        return latents
+            subgoals = plan.run(self.high_level, inputs)
+            subgoals = subgoals + self.settings.task_blend * inputs[:, -self.d :]
+            inputs[:, -self.d :] = subgoals / np.sqrt(np.square(subgoals).sum(1, keepdims=True) / self.d + 1e-12)
+        return inputs
 
     def forward_of(self, states: Tensor, latents: Tensor) -> Tensor:
         """The mean of `F`'s heads, (n, d)."""
@@ -94,7 +98,7 @@ class SwitchPolicy(LatentPolicy):
     def subgoal(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
         candidates = plan.samples.observations[:: 1 + len(plan.samples.rewards) // _MAX_CANDIDATES]
         features = self.features(candidates)
-        latents = self.followed_latents(plan, self.encode(observations)).numpy(force=True)
+        latents = self.low_level_inputs(plan, observations)[:, -self.d :]
         chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))
         return candidates[np.concatenate([(chunk @ features.T).argmax(1) for chunk in chunks])]
 

@@ -1,0 +1,80 @@
+"""Each batched loss, and its gradient, against a plain loop over the batch."""
+
+import math
+
+import pytest
+import torch
+
+from sr_agents import losses
+
+HEADS, N, D = 2, 7, 3
+ROWS = range(N)
+
+
+@pytest.fixture
+def draw():
+    generator = torch.Generator().manual_seed(0)
+    return lambda *shape: torch.randn(shape, generator=generator).requires_grad_()
+
+
+def assert_same(batched, looped, *inputs):
+    torch.testing.assert_close(batched, looped, rtol=1e-5, atol=1e-5)
+    gradients = (torch.autograd.grad(loss, inputs, materialize_grads=True) for loss in (batched, looped))
+    torch.testing.assert_close(*gradients, rtol=1e-5, atol=1e-5)
+
+
+def test_measure_loss(draw):
+    forward, target, backward = draw(HEADS, N, D), draw(N, D), draw(N, D)
+    arrivals, weights = draw(2, N).detach().abs()
+    total = 0
+    for head in forward:
+        for i in ROWS:
+            for j in ROWS:
+                if j != i:
+                    total += weights[i] * (head[i] @ backward[j] - (target[i] @ backward[j]).detach()) ** 2 / (N - 1)
+            total -= weights[i] * 2 * arrivals[i] * (head[i] @ backward[i]) / D
+    batched = losses.measure_loss(forward, target, backward, arrivals, weights)
+    assert_same(batched, total / (HEADS * N), forward, target, backward)
+
+
+def test_sampled_measure_loss(draw):
+    forward, target, backward = draw(HEADS, N, D), draw(N, D), draw(N, D)
+    hits, weights = torch.tensor([1.0, 0, 0, 1, 0, 0.9, 0]), draw(N).detach().abs()
+    total = sum(
+        weights[i] * (hits[i] + (target[i] @ backward[i]).detach() - head[i] @ backward[i]) ** 2
+        for head in forward
+        for i in ROWS
+    )
+    batched = losses.sampled_measure_loss(forward, target, backward, hits, weights)
+    assert_same(batched, total / (HEADS * N), forward, target, backward)
+
+
+def test_value_loss(draw):
+    values, target, weights = draw(HEADS, N), draw(N), draw(N).detach().abs()
+    total = sum(weights[i] * (head[i] - target[i].detach()) ** 2 for head in values for i in ROWS)
+    assert_same(losses.value_loss(values, target, weights), total / (HEADS * N), values, target)
+
+
+def test_orthonormality_loss(draw):
+    backward = draw(N, D)
+    off_diagonal = sum((backward[i] @ backward[j]) ** 2 for i in ROWS for j in ROWS if i != j) / (N * (N - 1))
+    looped = off_diagonal - 2 * sum(row @ row for row in backward) / N
+    assert_same(losses.orthonormality_loss(backward), looped, backward)
+
+
+def test_smoothness_loss(draw):
+    before, after = draw(N, D), draw(N, D)
+    looped = sum((after[i, k] - before[i, k]) ** 2 for i in ROWS for k in range(D)) / N
+    assert_same(losses.smoothness_loss(before, after), looped, before, after)
+
+
+def test_advantage_weighted_loss(draw):
+    log_likelihood, advantage = draw(N), draw(N)
+    assert (3 * advantage).max() > 1  # the cap takes part
+    looped = -sum(math.exp(min(3 * advantage[i].item(), 1)) * log_likelihood[i] for i in ROWS) / N
+    assert_same(losses.advantage_weighted_loss(log_likelihood, advantage, 3, 1), looped, log_likelihood, advantage)
+
+
+def test_expectile_weights_favour_a_tie():
+    weights = losses.expectile_weights(torch.tensor([-2.0, 0.0, 0.1]), 0.7)
+    assert weights.tolist() == pytest.approx([0.3, 0.7, 0.7])
