@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,10 @@ def write(location: Location, contents: Mapping[str, Any]) -> None:
         name: np.asarray(array.detach().cpu() if isinstance(array, torch.Tensor) else array, order="C")
         for name, array in arrays.values()
     }
-    is_path = isinstance(location, str | os.PathLike)
-    target = atomic_write(with_default_suffix(Path(location), ".zip")) if is_path else nullcontext(location)  # type: ignore[arg-type]
-    with target as file, zipfile.ZipFile(file, "w") as archive:  # type: ignore[call-overload]
+    target: AbstractContextManager[Any] = nullcontext(location)
+    if isinstance(location, str | os.PathLike):
+        target = atomic_write(with_default_suffix(Path(location), ".zip"))
+    with target as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_CONTENTS, text)
         archive.writestr(_ARRAYS, safetensors.numpy.save(as_numpy))
 

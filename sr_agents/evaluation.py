@@ -64,8 +64,8 @@ def _side_by_side(model: Any, envs: list[gym.Env], current: list[Any]) -> list[E
     running, state = set(range(len(current))), None
     endless = envs[0].spec is None or envs[0].spec.max_episode_steps is None
     while running:
-        batch = concatenate(space, current, create_empty_array(space, len(current)))
-        actions, state = model.predict(batch, state=state, deterministic=True)
+        empty: Any = create_empty_array(space, len(current))
+        actions, state = model.predict(concatenate(space, current, empty), state=state, deterministic=True)
         for row in sorted(running):
             current[row], reward, terminated, truncated, info = envs[row].step(actions[row])
             episode = episodes[row]
@@ -118,7 +118,8 @@ def region_task(model: Any, env_id: str, task: str, n_episodes: int = 10, seed: 
     """Episodes on a task such as "regions-1", given to the model as its reward function."""
     with make_env(env_id, task=task) as env, keeping_task(model):
         model.set_task(reward=env.get_wrapper_attr("reward_function"))
-        return run_episodes(model, lambda: make_env(env_id, task=task), [None] * n_episodes, seed)
+        episodes = run_episodes(model, lambda: make_env(env_id, task=task), [None] * n_episodes, seed)
+    return episodes
 
 
 @contextmanager

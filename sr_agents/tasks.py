@@ -69,10 +69,10 @@ class RewardTask:
     @classmethod
     def at(cls, data: Dataset, index: np.ndarray, transitions: bool = True) -> Self:
         """The transitions of `data` at `index`, each standing for itself alone."""
-        origins = (data.states[data.rows[index]], data.actions[index]) if transitions else (None, None)
+        previous, actions = (data.states[data.rows[index]], data.actions[index]) if transitions else (None, None)
         weights = np.full(len(index), 1 / len(data))
         rewards = data.rewards[index].astype(float)
-        return cls(data.states[data.next_rows[index]], rewards, weights, *origins, data.terminated[index])
+        return cls(data.states[data.next_rows[index]], rewards, weights, previous, actions, data.terminated[index])
 
     @classmethod
     def _of_finite(cls, data: Dataset, states: np.ndarray, ids: np.ndarray, transitions: bool) -> Self:

@@ -194,3 +194,12 @@ def test_pointmaze_medium_end_to_end():
     model = ChainSwitch("MlpPolicy", "SR/pointmaze-medium-v0", seed=0).learn_offline(data)
     results = evaluation.official_goals(model, "SR/pointmaze-medium-v0", 5)
     assert all(evaluation.success_rate(runs) == 1 for runs in results.values())
+
+
+def test_a_pendulum_is_swung_up_by_choosing_actions():
+    env = gym.make("Pendulum-v1")
+    model = ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 40_000, seed=0), 1)
+    assert evaluation.mean_return(evaluation.run_episodes(model, lambda: gym.make("Pendulum-v1"), [None] * 8)) > -500
+    model.set_task(reward=lambda observations: -observations[:, 2])
+    (spin,) = evaluation.run_episodes(model, lambda: gym.make("Pendulum-v1"), [None])
+    assert np.mean(spin.observations[-50:], axis=0)[2] < -5

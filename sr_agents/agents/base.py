@@ -305,7 +305,9 @@ class Agent(BaseAlgorithm):
         return observations, goals, single
 
     def _can_plan(self, goals: np.ndarray | None) -> bool:
-        return self.samples is not None and (goals is not None or self.task is not None or self.samples.rewards.any())
+        return self.samples is not None and (
+            goals is not None or self.task is not None or bool(self.samples.rewards.any())
+        )
 
     def _plan_for(self, goals: np.ndarray | None) -> Any:
         """The plan for each row's goal, or else for the current task."""

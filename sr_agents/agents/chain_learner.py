@@ -12,10 +12,10 @@ from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states
 from sr_agents.data.sampling import Sampler
 from sr_agents.losses import advantage_weighted_loss
-from sr_agents.planning.exact_graph import exact_graph
+from sr_agents.planning.action_graph import exact_graph, needs_actions, smoothed_graph
 from sr_agents.planning.plans import Planner
-from sr_agents.planning.region_graph import region_graph
-from sr_agents.planning.slow_features import slow_projection
+from sr_agents.planning.slow_features import full_projection, slow_projection
+from sr_agents.planning.steering_graph import steering_graph
 
 #: An action is judged by the progress of this many steps, since one step of a legged body shows little.
 _PROGRESS_STEPS = 4
@@ -56,14 +56,17 @@ class ChainLearner(Learner):
         before, after = (
             policy.encoder.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows)
         )
-        policy.set_projection(slow_projection(before, after), before)
+        actions, projection = policy.blueprint.actions, slow_projection(before, after).astype(np.float32)
         if (finite := self._finite_states(data)) is not None:
-            states, ids = finite
-            steps = (ids[data.rows], policy.blueprint.actions.encode(data.actions), ids[data.next_rows])
-            graph = exact_graph(states, policy.points_of(states), *steps, data.terminated, settings.gamma)
+            graph = exact_graph(data, *finite, policy.points_of(finite[0], projection), actions, settings.gamma)
         else:
-            points = policy.points_of(data.states)
-            graph = region_graph(data, points, settings.max_landmarks, settings.horizon, settings.gamma, rng)
+            points = policy.points_of(data.states, projection)
+            graph = steering_graph(data, points, settings.max_landmarks, settings.horizon, settings.gamma, rng)
+            if needs_actions(data, points, actions, graph):
+                projection = full_projection(before, after).astype(np.float32)
+                points = policy.points_of(data.states, projection)
+                graph = smoothed_graph(data, points, actions, settings.max_landmarks, settings.gamma, rng)
+        policy.set_projection(projection, before)
         policy.planner = Planner(graph)
 
     def _finite_states(self, data: Dataset) -> tuple[np.ndarray, np.ndarray] | None:

@@ -11,6 +11,7 @@ from sr_agents.agents.fb_inference import Runner
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
 from sr_agents.networks import Actor
+from sr_agents.planning.action_graph import action_menu
 from sr_agents.planning.graph import LandmarkGraph
 from sr_agents.planning.plans import MEMORY_SIZE, ChainPlan, Planner
 from sr_agents.planning.slow_features import MAX_COORDINATES
@@ -64,11 +65,11 @@ class ChainPolicy(Policy[ChainPlan]):
         self.projection = np.zeros((self.encoder.whitener.width, 0), np.float32)
         self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
         self.to(blueprint.device)
+        self._menu = action_menu(blueprint.actions)
         self._run = Runner(blueprint.device)
 
     def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
         """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
-        projection = projection.astype(np.float32)
         if np.array_equal(projection, self.projection):
             return
         before = whitened @ self.projection @ self.axes
@@ -77,12 +78,15 @@ class ChainPolicy(Policy[ChainPlan]):
             axes = axes @ orthogonal_procrustes(whitened @ projection @ axes, before)[0]
         self.projection, self.axes = projection, axes.astype(np.float32)
 
-    def points_of(self, observations: np.ndarray) -> np.ndarray:
+    def points_of(self, observations: np.ndarray, projection: np.ndarray | None = None) -> np.ndarray:
         """Slow coordinates, (n, k)."""
         chunk = max(2**22 // len(self.projection), 1)
         if len(observations) <= chunk:
-            return self.encoder.whitener.of_array(observations) @ self.projection
-        return np.concatenate([self.points_of(observations[i : i + chunk]) for i in range(0, len(observations), chunk)])
+            return self.encoder.whitener.of_array(observations) @ (
+                self.projection if projection is None else projection
+            )
+        starts = range(0, len(observations), chunk)
+        return np.concatenate([self.points_of(observations[start : start + chunk], projection) for start in starts])
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
         return self.planner.to_goals(goals, self.points_of(goals))
@@ -96,9 +100,10 @@ class ChainPolicy(Policy[ChainPlan]):
         points = self.points_of(observations)
         if not self.settings.planning:
             return self._steer(observations, plan.points - points, rng)
-        guidance = plan.guide(plan.graph.locate(observations, points), memory)
-        if plan.graph.is_exact:
-            return guidance.action.clip(0)
+        if plan.graph.n_actions:
+            assert self._menu is not None
+            return self._menu[self._blended(plan, "advantages", observations, points).argmax(1)]
+        guidance = plan.guide(plan.graph.nearest(points), memory)
         plan.watch(points, guidance, memory)
         return self._steer(observations, guidance.aim - points, rng)
 
@@ -107,11 +112,17 @@ class ChainPolicy(Policy[ChainPlan]):
         return self.low_level.choose(self._run(self.low_level.layers, inputs), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
-        return plan.guide(self._locate(observations)).values
+        return self._blended(plan, "values", observations, self.points_of(observations))
+
+    def _blended(self, plan: ChainPlan, column: str, observations: np.ndarray, points: np.ndarray) -> Any:
+        landmarks, shares = plan.graph.members(observations, points)
+        return sum(
+            (share * getattr(plan.guide(at), column).T).T for at, share in zip(landmarks.T, shares.T, strict=True)
+        )
 
     def subgoal(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         """The observation that each row is heading for: a landmark's, or near the end the goal itself."""
-        guidance = plan.guide(self._locate(observations))
+        guidance = plan.guide(plan.graph.locate(observations, self.points_of(observations)))
         planning = self.settings.planning
         subgoals = plan.graph.observations[
             guidance.subgoal if planning else np.resize(plan.destinations, len(observations))
@@ -120,9 +131,6 @@ class ChainPolicy(Policy[ChainPlan]):
             arriving = (guidance.subgoal == plan.destinations) | (not planning)
             subgoals[arriving] = np.broadcast_to(plan.goals, subgoals.shape)[arriving]
         return subgoals
-
-    def _locate(self, observations: np.ndarray) -> np.ndarray:
-        return self.planner.graph.locate(observations, self.points_of(observations))
 
     def concerns(self, plan: ChainPlan) -> list[str]:
         return plan.concerns()

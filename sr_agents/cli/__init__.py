@@ -24,7 +24,7 @@ app.add_typer(plot.app, name="plot")
 
 
 def main() -> None:
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="sr-agents")
     except (ValueError, OSError, FloatingPointError) as error:

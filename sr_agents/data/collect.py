@@ -1,6 +1,7 @@
 """`Dataset.collect`: gathering transitions with a fixed policy."""
 
 from collections.abc import Callable
+from contextlib import closing
 from copy import copy
 from typing import Any
 
@@ -25,7 +26,7 @@ def collect(env: gym.Env | VecEnv | str, n_steps: int, policy: Any, seed: int | 
     if not (policy is None or hasattr(policy, "predict") or callable(policy)):
         raise ValueError("policy must be None, a function of the observation, or a model with `predict`.")
     if isinstance(env, str):
-        with make_env(env) as made:
+        with closing(make_env(env)) as made:
             return collect(made, n_steps, policy, seed)
     # A stream apart from the env's, which gets the same seed.
     rng = np.random.default_rng(seed).spawn(1)[0]
@@ -52,7 +53,8 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
     codec, action_codec = ObservationCodec(env.observation_space), ActionCodec(env.action_space)
     random_actions = iter(action_codec.decode(action_codec.sample(n_steps, rng)))
     act = _following(policy) if policy is not None else lambda *_: next(random_actions)
-    states, actions, rewards, terminations, lengths = [], [], [], [], []
+    states, actions, rewards, terminations = [], [], [], []
+    lengths: list[int] = []
     ended = True
     for _ in range(n_steps):
         if ended:
@@ -95,7 +97,7 @@ def _collect_vectorised(env: VecEnv, n_steps: int, policy: Any, seed: int | None
         elif hasattr(policy, "predict"):
             actions = follow(collector.raw_observations, collector.starts)
         else:
-            actions = [policy(_row(collector.raw_observations, row)) for row in range(n_envs)]
+            actions = np.array([policy(_row(collector.raw_observations, row)) for row in range(n_envs)])
         collector.step(action_codec.field.encode(actions, "policy's action")[0])
     collector.data.end_episodes()
     return collector.data

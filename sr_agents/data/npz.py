@@ -40,8 +40,8 @@ def _read_ours(arrays: Mapping[str, np.ndarray]) -> Episodes:
         raise ValueError(f"The file has dataset format {version}, newer than this release reads; upgrade sr-agents.")
     names = ("states", "actions", "rewards", "terminated", "lengths", "origin", "name")
     _require(arrays, names)
-    values: dict[str, Any] = {name: arrays[name] for name in names}
-    return Episodes(**values | {"origin": str(values["origin"]), "name": str(values["name"])})
+    states, actions, rewards, terminated, lengths, origin, name = (arrays[name] for name in names)
+    return Episodes(states, actions, rewards, terminated, lengths, str(origin), str(name))
 
 
 def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes:

@@ -12,6 +12,11 @@ from scipy.spatial import KDTree
 from sr_agents.data.distinct import row_bytes
 from sr_agents.solver import Choices
 
+#: The side, in steps, of the patch that one landmark should stand for.
+_PATCH = 4.0
+_STATES_PER_LANDMARK = 20
+_BLENDED = 4
+
 
 @dataclass(frozen=True, eq=False)
 class LandmarkGraph:
@@ -43,9 +48,14 @@ class LandmarkGraph:
         return len(self.points)
 
     @cached_property
+    def n_actions(self) -> int:
+        """How many actions the choices are among, or 0 if they are legs that the low level steers."""
+        return int(self.action.max()) + 1
+
+    @cached_property
     def is_exact(self) -> bool:
-        """Whether every state of the data is a landmark, and every choice an action."""
-        return bool((self.action >= 0).any())
+        """Whether every state of the data is a landmark."""
+        return self.n_actions > 0 and self.spacing == 0
 
     @cached_property
     def choices(self) -> Choices:
@@ -59,6 +69,12 @@ class LandmarkGraph:
         if (missing := found < 0).any():
             found[missing] = self.nearest(points[missing])
         return found
+
+    def members(self, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The landmarks that each state is a blend of, and their shares, both (n, m)."""
+        if self.n_actions and not self.is_exact:
+            return blend(self._tree, points)  # such a graph has no terminal landmark for the tree to leave out
+        return self.locate(observations, points)[:, None], np.ones((len(points), 1))
 
     def find(self, observations: np.ndarray) -> np.ndarray:
         """The landmark that is exactly each observation, or -1."""
@@ -74,7 +90,8 @@ class LandmarkGraph:
 
     def can_reach(self, landmark: int) -> np.ndarray:
         """(K,) whether some chain of legs leads from each landmark to this one."""
-        backward = summed(self.target, self.source, 1.0, (len(self), len(self)))
+        leaving = summed(self.source, np.arange(len(self.source)), 1.0, self.outcomes.shape[::-1])
+        backward = (leaving @ (self.outcomes + self.occupancy[:, : len(self)])).T
         return np.isin(np.arange(len(self)), breadth_first_order(backward, landmark, return_predecessors=False))
 
     @cached_property
@@ -113,6 +130,27 @@ class LandmarkGraph:
             values[name] = sparse.csr_array(parts, shape=(n_choices, width))
             values[name].check_format()  # sparse products do not check bounds
         return cls(**values)
+
+
+def spread(points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    """About one member of `pool` for each patch that it covers, by k-means++ seeding. Little data gives fewer."""
+    from sklearn.cluster import kmeans_plusplus
+
+    if not len(pool):
+        return pool
+    affordable = len(pool) // _STATES_PER_LANDMARK
+    pool = rng.choice(pool, min(len(pool), max(40_000, most)), replace=False)
+    n_patches = len(np.unique(np.floor(points[pool] / _PATCH), axis=0))
+    n = max(min(max(n_patches, fewest), affordable, most), 1)
+    seeds = pool[kmeans_plusplus(points[pool].astype(float), n, n_local_trials=2, random_state=0)[1]]
+    return seeds[np.unique(points[seeds], axis=0, return_index=True)[1]]
+
+
+def blend(tree: KDTree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's few nearest in `tree`, and shares that fall with the square of the distance."""
+    gaps, nearest = tree.query(points, k=list(range(1, min(_BLENDED, tree.n) + 1)))
+    closeness = 1 / (gaps**2 + 1e-12)
+    return nearest, closeness / closeness.sum(axis=1, keepdims=True)
 
 
 def summed(

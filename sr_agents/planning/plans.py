@@ -46,7 +46,7 @@ class ChainPlan:
     def _look_up_rows(self, landmarks: np.ndarray, avoided: np.ndarray) -> dict[str, np.ndarray]:
         groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
         destinations = np.broadcast_to(self.destinations, landmarks.shape).tolist()
-        for row, has_detour in enumerate(avoided.any(axis=1).tolist()):
+        for row, has_detour in enumerate(np.count_nonzero(avoided, axis=1).tolist()):
             detour = tuple(int(landmark) - 1 for landmark in avoided[row] if landmark) if has_detour else ()
             groups.setdefault((destinations[row], detour), []).append(row)
         columns: dict[str, np.ndarray] = {}
@@ -103,5 +103,5 @@ class Planner:
         graph = self.graph
         paid = sample_rewards(graph, task, points)
         route = lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided))
-        best = paid.holding.argmax(keepdims=True)
+        best = np.array([paid.holding.argmax()])
         return ChainPlan(graph, route, best, paid.spots[best], None, paid.best_is_outside)

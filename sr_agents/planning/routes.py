@@ -7,7 +7,7 @@ from scipy import sparse
 
 from sr_agents.planning.graph import LandmarkGraph
 from sr_agents.planning.landmark_rewards import LandmarkRewards, goal_rewards
-from sr_agents.solver import Choices, solve
+from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
 
@@ -17,8 +17,8 @@ class Route:
     """What to do at each landmark of a graph, or at each of a batch of states. Every array has a row for each."""
 
     values: np.ndarray
-    #: The chosen leg's action, or -1 where the low level steers.
-    action: np.ndarray
+    #: Each action's advantage, 0 for the best alone. It has no columns where the low level steers.
+    advantages: np.ndarray
     #: The landmark to head for, whether the plan ends there, and the point to steer at.
     subgoal: np.ndarray
     is_final: np.ndarray
@@ -37,7 +37,7 @@ def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, 
         stranded = min(np.median(paid.passing) / (1 - graph.gamma), solution.values.min())
         rewards += (1 - works) * graph.outcomes.sum(axis=1) * stranded
         best = solve(Choices(graph.source, sparse.diags_array(works) @ graph.outcomes), rewards).best
-    return _route(graph, solution.values, best, paid.spots)
+    return Route(solution.values, _advantages(graph, rewards, solution), *_subgoals(graph, best, paid.spots))
 
 
 def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()) -> Route:
@@ -52,7 +52,18 @@ def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()
     return Route(**merged | {"values": route.values})
 
 
-def _route(graph: LandmarkGraph, values: np.ndarray, best: np.ndarray, spots: np.ndarray) -> Route:
+def _advantages(graph: LandmarkGraph, rewards: np.ndarray, solution: Solution) -> np.ndarray:
+    table = np.zeros((len(graph), graph.n_actions))
+    if graph.n_actions:
+        advantage = (rewards + graph.outcomes @ solution.values - solution.values[graph.source]).clip(max=-1e-300)
+        np.minimum.at(table, graph.source, advantage[:, None])  # an action never tried counts as the worst
+        advantage[solution.best] = 0
+        tried = graph.action >= 0
+        table[graph.source[tried], graph.action[tried]] = advantage[tried]
+    return table
+
+
+def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     following = graph.target[best]
     leg = np.linalg.norm(graph.points[following] - graph.points, axis=1)
     subgoal, travelled = following, leg
@@ -61,4 +72,4 @@ def _route(graph: LandmarkGraph, values: np.ndarray, best: np.ndarray, spots: np
         subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
     is_final = following[subgoal] == subgoal
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    return Route(values, graph.action[best], subgoal, is_final, aim)
+    return subgoal, is_final, aim

@@ -29,6 +29,15 @@ def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return whitening @ _slow_directions(steps[lengths <= jump_length(lengths)])
 
 
+def full_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Like `slow_projection`, but onto every coordinate that is slower than noise, with equal variances."""
+    whitening = _whitening(before)
+    steps = (after - before) @ whitening
+    squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
+    k = int(np.clip((squared_speeds < 1).sum(), 1, MAX_COORDINATES))
+    return whitening @ directions[:, :k] / np.sqrt(max(squared_speeds[:k].sum(), 1e-9))
+
+
 def _whitening(states: np.ndarray) -> np.ndarray:
     if states.shape[1] > _MAX_COMPONENTS:
         from sklearn.utils.extmath import randomized_svd

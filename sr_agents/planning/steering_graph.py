@@ -1,4 +1,4 @@
-"""The landmark graph of continuous data. A leg exists only where the data itself went, so none crosses a wall."""
+"""The graph whose legs the low level steers. A leg exists only where the data itself went, so none crosses a wall."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,10 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.data.dataset import Dataset
-from sr_agents.planning.graph import LandmarkGraph, summed
+from sr_agents.planning.graph import LandmarkGraph, spread, summed
 from sr_agents.planning.slow_features import jump_length
 
-#: The side, in steps, of the patch that one landmark should stand for.
-_PATCH = 4.0
-_STATES_PER_LANDMARK = 20
+_FEWEST_LANDMARKS = 200
 _MAX_HOPS = 4
 #: A leg past other landmarks needs this share of the visits to its source. Rarer legs also count as slower.
 _MIN_SHARE = 0.02
@@ -32,7 +30,7 @@ class _Visits:
     by_chance: np.ndarray
 
 
-def region_graph(
+def steering_graph(
     data: Dataset, points: np.ndarray, max_landmarks: int, horizon: int, gamma: float, rng: np.random.Generator
 ) -> LandmarkGraph:
     """`points` are the slow coordinates of `data.states`. A leg is at most `horizon` of the data's steps long."""
@@ -48,8 +46,8 @@ def region_graph(
 
     # Landmarks come from states that were moving, so none is a fallen robot. Terminal states get their own.
     brisk = moves & (step_lengths >= np.quantile(step_lengths[moves], 0.25))
-    seeds = _spread(path, np.flatnonzero(brisk), max_landmarks, rng)
-    end_seeds = _spread(path, np.flatnonzero(is_end), max(max_landmarks // 10, 1), rng)
+    seeds = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, max_landmarks, rng)
+    end_seeds = spread(path, np.flatnonzero(is_end), _FEWEST_LANDMARKS, max_landmarks // 10, rng)
     distances, landmark = KDTree(path[seeds]).query(path, workers=-1)
     if len(end_seeds):
         landmark[is_end] = len(seeds) + KDTree(path[end_seeds]).query(path[is_end])[1]
@@ -90,20 +88,6 @@ def region_graph(
         spacing,
         gamma,
     )
-
-
-def _spread(path: np.ndarray, pool: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """About one member of `pool` for each patch that it covers, by k-means++ seeding."""
-    from sklearn.cluster import kmeans_plusplus
-
-    if not len(pool):
-        return pool
-    affordable = len(pool) // _STATES_PER_LANDMARK
-    pool = rng.choice(pool, min(len(pool), 40_000), replace=False)
-    n_patches = len(np.unique(np.floor(path[pool] / _PATCH), axis=0))
-    n = max(min(max(n_patches, 200), affordable, most), 1)
-    seeds = pool[kmeans_plusplus(path[pool].astype(float), n, n_local_trials=2, random_state=0)[1]]
-    return seeds[np.unique(path[seeds], axis=0, return_index=True)[1]]
 
 
 def _legs(

@@ -1,0 +1,92 @@
+"""Landmark graphs whose choices are single actions: exact for finite data, smoothed where momentum rules out steering."""
+
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from sr_agents.data.codec import ActionCodec
+from sr_agents.data.dataset import Dataset
+from sr_agents.planning.graph import LandmarkGraph, blend, spread, summed
+
+_MAX_ACTION_ENTRIES = 2
+
+
+def action_menu(actions: ActionCodec) -> np.ndarray | None:
+    """The actions to choose among: all discrete ones, or each entry at -1, 0 or 1. None if they would be too many."""
+    if actions.discrete:
+        return np.arange(actions.size)
+    if actions.size > _MAX_ACTION_ENTRIES:
+        return None
+    return np.array(list(product((-1, 0, 1), repeat=actions.size)), np.float32)
+
+
+def needs_actions(data: Dataset, points: np.ndarray, actions: ActionCodec, steering: LandmarkGraph) -> bool:
+    """Whether momentum carries the state along, so that it cannot be steered from landmark to landmark."""
+    if action_menu(actions) is None:
+        return False
+    taken = actions.encode(data.actions[:100_000])
+    causes = np.eye(actions.size)[taken] if actions.discrete else taken
+    steps = points[data.next_rows[: len(taken)]] - points[data.rows[: len(taken)]]
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1)  # or a few jumps would outweigh the rest
+    unexplained = steps - causes @ np.linalg.lstsq(causes, steps)[0]
+    if np.square(unexplained).sum() < 0.5 * np.square(steps).sum():
+        return False  # the action sets the direction
+    mostly_terminates = data.terminated.sum() > len(data.last) / 2
+    return bool(mostly_terminates or steering.holdable[~steering.terminal].mean() < 0.5)
+
+
+def exact_graph(
+    data: Dataset, states: np.ndarray, ids: np.ndarray, points: np.ndarray, actions: ActionCodec, gamma: float
+) -> LandmarkGraph:
+    """Each of the distinct `states`, at `points`, is a landmark. `ids` says which one each of `data.states` is."""
+    membership = summed(np.arange(len(ids)), ids, 1.0, (len(ids), len(states)))
+    return _graph(data, states, points, membership, actions.encode(data.actions), 0.0, gamma)
+
+
+def smoothed_graph(
+    data: Dataset, points: np.ndarray, actions: ActionCodec, max_landmarks: int, gamma: float, rng: np.random.Generator
+) -> LandmarkGraph:
+    """Each state is a blend of its nearest landmarks, as in kernel-based RL (Ormoneit and Sen 2002)."""
+    seeds = spread(points, np.unique(data.rows), max_landmarks, max_landmarks, rng)
+    tree = KDTree(points[seeds])
+    landmarks, shares = blend(tree, points)
+    rows = np.arange(len(points)).repeat(landmarks.shape[1])
+    membership = summed(rows, landmarks.ravel(), shares.ravel(), (len(points), len(seeds)))
+    taken = actions.encode(data.actions)
+    if not actions.discrete:
+        taken = np.ravel_multi_index(tuple(np.digitize(taken, (-1 / 3, 1 / 3)).T), (3,) * actions.size)
+    spacing = max(2 * float(np.quantile(tree.query(points[:: len(points) // 10_000 + 1])[0], 0.9)), 1e-6)
+    return _graph(data, data.states[seeds], points[seeds], membership, taken, spacing, gamma)
+
+
+def _graph(
+    data: Dataset,
+    observations: np.ndarray,
+    points: np.ndarray,
+    membership: sparse.csr_array,
+    taken: np.ndarray,
+    spacing: float,
+    gamma: float,
+) -> LandmarkGraph:
+    """Every action tried at a landmark is a choice, with the outcomes that it had there."""
+    n, n_actions = len(points), int(taken.max()) + 1
+    origins, arrivals = membership[data.rows].tocoo(), membership[data.next_rows]
+    pairs, choice = np.unique(origins.col.astype(np.int64) * n_actions + taken[origins.row], return_inverse=True)
+    tried, action = np.divmod(pairs, n_actions)
+    # A state that the data never leaves gets one choice with no outcome, so it is worth its own reward.
+    never_left = np.setdiff1d(np.arange(n), tried)
+    source, action = np.r_[tried, never_left], np.r_[action, np.full(len(never_left), -1)]
+    chances = gamma * origins.data / np.bincount(choice, origins.data)[choice]
+    evidence = summed(choice, origins.row, chances, (len(source), len(data)))
+    # Termination belongs to the transition: its arrival pays, and nothing follows.
+    outcomes = evidence[:, ~data.terminated] @ arrivals[~data.terminated]
+    endings = evidence[:, data.terminated] @ arrivals[data.terminated]
+    occupancy = summed(np.arange(len(source)), source, 1.0, endings.shape) + endings
+    occupancy.resize((len(source), 2 * n))
+    target = np.where(action < 0, source, (outcomes + endings).argmax(axis=1))
+    terminal = np.isin(np.arange(n), never_left) & (endings.sum(axis=0) > 0)
+    order = np.argsort(source, kind="stable")
+    choices = (source[order], target[order], action[order], outcomes[order], occupancy[order])
+    return LandmarkGraph(observations, points, terminal, ~terminal, *choices, spacing, spacing, gamma)
