@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sr_agents.agents.chain_switch import ChainSwitch as ChainSwitch
     from sr_agents.agents.fb import FB as FB
     from sr_agents.agents.fb_pi_switch import FBPiSwitch as FBPiSwitch
+    from sr_agents.agents.routing import Router as Router
     from sr_agents.agents.sf import SF as SF
     from sr_agents.agents.sr import SR as SR
     from sr_agents.data.dataset import Dataset as Dataset
@@ -21,7 +22,7 @@ _AGENTS = {
     "FBPiSwitch": "agents.fb_pi_switch",
     "ChainSwitch": "agents.chain_switch",
 }
-_EXPORTS = _AGENTS | {"Dataset": "data.dataset"}
+_EXPORTS = _AGENTS | {"Router": "agents.routing", "Dataset": "data.dataset"}
 AGENT_NAMES = tuple(_AGENTS)
 __all__ = [*_EXPORTS]
 

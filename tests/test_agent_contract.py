@@ -29,6 +29,7 @@ AGENTS = {
     "SR": {},
     "FB": SMALL | {"latent_dim": 8},
     "FBPiSwitch": SMALL | {"latent_dim": 8},
+    "SF": SMALL | {"rank": 8, "n_features": 8},
     "ChainSwitch": SMALL,
 }
 DEEP_AGENTS = [name for name, settings in AGENTS.items() if "policy_kwargs" in settings]

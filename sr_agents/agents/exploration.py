@@ -4,18 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from sr_agents.agents.coverage import Coverage
 from sr_agents.agents.policy import Policy
 from sr_agents.agents.settings import Settings
 from sr_agents.data.collector import Collector
-from sr_agents.tasks import GoalTask, RewardTask, Task
+from sr_agents.tasks import RewardTask
 
 _LONGEST_HOLD = 100
+#: How many of the latest transitions decide the size of `Coverage`'s cells.
+_N_FOR_CELLS = 5000
 
 
 class Explorer:
     """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
 
-    The policy heads for the env's goals if it has any, else for its rewards, else for a random state of the data.
+    The policy heads for the env's goals if it has any, else for its rewards. While there are no goals and the rewards
+    tell no behaviour from another, `Coverage` acts instead.
     """
 
     def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:
@@ -23,13 +27,15 @@ class Explorer:
         self.actions = policy.blueprint.actions
         self.samples: RewardTask | None = None
         self._plan: Any = None
+        self._stale = False
+        self._coverage: Coverage | None = None
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
         self._steps_to_hold = np.zeros(n_envs, np.int64)
 
     def refresh(self, samples: RewardTask) -> None:
         """Training has made the plan stale."""
-        self.samples, self._plan = samples, None
+        self.samples, self._plan, self._stale = samples, None, True
         self._memory[:] = 0
 
     def epsilon(self, progress: float) -> float:
@@ -42,9 +48,13 @@ class Explorer:
 
     def act(self, collector: Collector, progress: float) -> np.ndarray:
         """Each env's next action, in the agents' units."""
+        if self._stale and len(collector.data):
+            self._choose_means(collector)
+        if self._coverage is not None:
+            return self._coverage.act(collector.observations, collector.starts)
         self._steps_to_hold[collector.starts] = 0
         self._memory[collector.starts] = 0
-        epsilon = 1.0 if self.samples is None else self.epsilon(progress)
+        epsilon = 1.0 if self.samples is None or self._stale else self.epsilon(progress)
         begins = (self._steps_to_hold == 0) & (self.rng.random(len(self._held)) < epsilon)
         if n := int(begins.sum()):
             self._held[begins] = self.actions.sample(n, self.rng)
@@ -64,10 +74,16 @@ class Explorer:
         if collector.goals is not None:
             self._plan = self.policy.plan_goals(collector.goals, self.samples)
         elif self._plan is None:
-            self._plan = self.policy.plan(self._task(self.samples), self.samples)
+            self._plan = self.policy.plan(self.samples, self.samples)
         return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
 
-    def _task(self, samples: RewardTask) -> Task:
-        if samples.rewards.any():
-            return samples
-        return GoalTask(samples.observations[self.rng.integers(len(samples.rewards), size=1)])
+    def _choose_means(self, collector: Collector) -> None:
+        assert self.samples is not None
+        data, rewards, self._stale = collector.data, self.samples.rewards, False
+        paid = rewards[self.samples.weights > 0]
+        # A constant reward matters once episodes terminate: it then pays to end them, or to last.
+        if collector.goals is not None or np.ptp(paid) > 0 or (paid.any() and data.terminated.any()):
+            self._coverage = None
+        elif self._coverage is None:
+            ends = (data.states[rows[-_N_FOR_CELLS:]] for rows in (data.rows, data.next_rows))
+            self._coverage = Coverage(next(ends), next(ends), self.actions, len(self._held), self.rng)

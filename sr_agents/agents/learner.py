@@ -38,11 +38,13 @@ class Descent:
         self._failed = torch.zeros((), device=self.weights[0].device)
         self.optimizer.found_inf = self._failed  # type: ignore[attr-defined]
 
-    def step(self, loss: Tensor) -> Tensor:
+    def step(self, loss: Tensor, max_grad_norm: float | None = None) -> Tensor:
         """Descend on `loss`, and return it detached."""
         for weight in self.weights:
             weight.grad = None
         loss.backward(inputs=self.weights)
+        if max_grad_norm is not None:
+            nn.utils.clip_grad_norm_(self.weights, max_grad_norm)
         loss = loss.detach()
         self._failed.masked_fill_(~loss.isfinite(), 1)
         self.optimizer.step()

@@ -98,6 +98,20 @@ class Dataset:
         return cls(episodes)._labelled("official" if episodes.origin == "file" else episodes.origin, name)
 
     @classmethod
+    def from_minari(cls, dataset: Any, *, download: bool = False) -> Dataset:
+        """A Minari dataset, or the one with this id."""
+        from sr_agents.data.ecosystem import minari_episodes
+
+        return cls(minari_episodes(dataset, download))
+
+    @classmethod
+    def from_replay_buffer(cls, buffer: Any) -> Dataset:
+        """The transitions in the replay buffer of an SB3 model, such as `DQN(...).replay_buffer`."""
+        from sr_agents.data.ecosystem import replay_buffer_episodes
+
+        return cls(replay_buffer_episodes(buffer))
+
+    @classmethod
     def from_arrays(cls, *, terminals_mean: Literal["termination", "timeout"] | None = None, **arrays: Any) -> Dataset:
         """Arrays in memory, named as in an OGBench or D4RL-style file."""
         return cls(npz.interpret(arrays, terminals_mean))
@@ -115,6 +129,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return self._lengths.get("rows", 0) + self._n_pending
+
+    def size(self) -> int:
+        """`len`, under the name that SB3's replay buffers use."""
+        return len(self)
 
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} transitions, {self.label})"

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sr_agents.data.codec import ActionCodec
+from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 
 _COLUMNS = ("states", "rows", "next_rows", "actions", "rewards", "terminated", "episode", "last", "stride")
@@ -15,6 +15,14 @@ def to_tensor(batch: np.ndarray, device: torch.device) -> Tensor:
     if batch.dtype.names:
         batch = np.ascontiguousarray(batch).view(np.uint8).reshape(len(batch), batch.dtype.itemsize)
     return torch.from_numpy(batch if batch.flags.writeable else batch.copy()).to(device)
+
+
+def to_array(observations: Tensor, codec: ObservationCodec) -> np.ndarray:
+    """Undo `to_tensor`."""
+    array = observations.numpy(force=True)
+    if not codec.is_dict:
+        return array
+    return array.view([(key, field.dtype, field.shape) for key, field in codec.fields.items()])[:, 0]
 
 
 class Sampler:

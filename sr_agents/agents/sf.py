@@ -1,0 +1,39 @@
+"""Deep successor features with generalised policy improvement."""
+
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.base import Agent
+from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.sf_learner import SFLearner
+from sr_agents.agents.sf_policy import SFPolicy
+from sr_agents.agents.sf_settings import SFSettings
+
+
+class SF(Agent):
+    """Successor features (Barreto et al. 2017), for Discrete and Box actions. It stands in for DQN or SAC.
+
+    `ψ(s, a, z) = E[Σ γ^t φ_t]` sums the features of transitions under the best policy for the reward `φ·z`. A new
+    reward is regressed on the features, `r ≈ φ·w`, and the agent takes the action of `max_z ψ(s, a, z)·w`. The env's
+    reward is one of the features, so that task is exactly linear.
+    """
+
+    settings_class = SFSettings
+    takes_transition_rewards = True
+    policy: SFPolicy
+
+    def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
+        policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
+        return policy, SFLearner(policy, self.settings)
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The current task's value of each Discrete action, or of the best continuous one."""
+        return self._query(self.policy.q_values, observation)
+
+    def successor_features(self, observation: Any) -> np.ndarray:
+        """The discounted sum of `features`, or else of the learned ones, over the states arrived in from here on.
+
+        It is for each Discrete action or the best continuous one, and then the current task's policy.
+        """
+        return self._query(self.policy.successor_features, observation)

@@ -1,0 +1,129 @@
+"""How `SF` trains: temporal differences on ψ, for the training reward and for randomly drawn tasks."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.agents.sf_generalist import best_actions, evaluate, rewards_of
+from sr_agents.agents.sf_policy import SFPolicy
+from sr_agents.agents.sf_settings import SFSettings
+from sr_agents.agents.sf_updates import Glide, Target, Transitions, sample_transitions
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.sampling import Sampler
+
+#: Each update trains on this many goals and this many random rewards.
+_N_GOALS, _N_MIXTURES = 40, 24
+_TARGET_NOISE = 0.1
+#: Keeps the actor's tanh from saturating, where it would stop learning.
+_SATURATION_PENALTY = 1e-3
+#: Goals pay at most 1 and are the hardest to get right, so the other transfer losses are scaled down to match.
+_MIXTURE_WEIGHT, _SUCCESSOR_WEIGHT = 0.1, 0.05
+#: One-step targets need to move faster than longer returns do.
+_TRANSFER_TAU_FACTOR = 3
+
+
+class SFLearner(Learner):
+    def __init__(self, policy: SFPolicy, settings: SFSettings) -> None:
+        super().__init__()
+        self.policy, self.settings, self.features = policy, settings, policy.features
+        self.actions, specialist = policy.blueprint.actions, policy.specialist
+        self.train_freq = 4 if self.actions.discrete else 1
+        self.modules["specialist"] = self.specialist_target = Target(specialist.critic)
+        self.modules["generalist"] = self.generalist_target = Target(policy.generalist)
+        self.descents["reward"] = Descent([*specialist.critic.parameters(), *policy.encoder.parameters()])
+        self.descents["transfer"] = Descent([*policy.generalist.parameters(), *self.features.parameters()])
+        if specialist.actor is not None:
+            self.descents["actor"] = Descent(specialist.actor.parameters())
+        self.glide = Glide([policy.encoder.whitener.mean, policy.encoder.whitener.scale, *self.features.statistics()])
+
+    @property
+    def phases(self) -> Sequence[Phase]:
+        if not self.features.rewarded:
+            return [Phase("transfer", 1, self.sample_tasks, self.update_transfer)]
+        return [
+            Phase("reward", 1, self.sample_returns, self.update_reward),
+            Phase("transfer", 1, self.sample_tasks, self.update_transfer, self.settings.transfer_interval),
+        ]
+
+    def default_budget(self, data: Dataset) -> int:
+        return 16_000 if data.rewards.any() else 8_000
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        with self.glide.refitting(at_once=not (self.specialist_target.n_updates or self.generalist_target.n_updates)):
+            self.policy.encoder.whitener.fit(data.states)
+            self.features.fit(data)
+
+    def sample_returns(self, sampler: Sampler) -> tuple[Transitions, Tensor]:
+        """Transitions, and noise for the actions that follow them."""
+        # Longer returns follow the data's actions, which online are mostly the policy's own.
+        n_steps = self.settings.n_steps or (1 if self.offline else 5 if self.actions.discrete else 3)
+        batch = sample_transitions(sampler, self.settings.batch_size, self.settings.gamma, n_steps)
+        return batch, sampler.normal(*batch.actions.shape)
+
+    def update_reward(self, sampled: tuple[Transitions, Tensor]) -> Metrics:
+        """Double Q-learning (van Hasselt et al. 2016), with a delayed actor for Box actions (Fujimoto et al. 2018)."""
+        (batch, noise), encoder, specialist = sampled, self.policy.encoder, self.policy.specialist
+        with torch.no_grad():
+            there = encoder.once_each(batch.next_observations)
+            actions = specialist(there)
+            if not self.actions.discrete:
+                actions = actions.add(noise, alpha=_TARGET_NOISE).clamp(-1, 1)
+            ahead = self.specialist_target.network(there, actions)[:, 0]
+            targets = batch.rewards / self.features.reward_scale + batch.discounts * ahead
+        here = encoder.once_each(batch.observations)
+        loss = functional.mse_loss(specialist.critic(here, batch.actions)[:, 0], targets)
+        metrics = {"reward_loss": self._descend("reward", loss, self.specialist_target)}
+        if specialist.actor is not None and int(self.specialist_target.n_updates) % 2 == 0:
+            unbounded = specialist.actor(here := here.detach())
+            actions = unbounded.tanh()
+            loss = _SATURATION_PENALTY * unbounded.square().mean() - specialist.critic(here, actions).mean()
+            if self.offline and self.settings.bc_weight:
+                loss = loss + self.settings.bc_weight * (actions - batch.actions).square().sum(1).mean()
+            metrics["actor_loss"] = self.descents["actor"].step(loss)
+        return metrics
+
+    def sample_tasks(self, sampler: Sampler) -> tuple[Transitions, Tensor, Tensor]:
+        """Transitions, the weights of random rewards, and for each task another reward to value its policy by."""
+        features = self.features
+        weights = sampler.normal(_N_MIXTURES, features.size)
+        # Each kind of feature gets a widely varying emphasis, so that many tasks are nearly of one kind alone.
+        kinds = (slice(0, 1), slice(1, features.given.start), features.given, features.learned)
+        for kind, emphasis in zip(kinds, (float(features.rewarded), 0.5, 3.0, 1.0), strict=True):
+            weights[:, kind] *= emphasis * sampler.uniform(_N_MIXTURES, 1) ** 4 / max(kind.stop - kind.start, 1) ** 0.5
+        probes = functional.pad(functional.normalize(sampler.normal(_N_MIXTURES + _N_GOALS, features.size)), (0, 1))
+        return sample_transitions(sampler, self.settings.batch_size, self.policy.transfer_gamma), weights, probes
+
+    def update_transfer(self, sampled: tuple[Transitions, Tensor, Tensor]) -> Metrics:
+        """Q-learning on every pair of a transition and a task. A random probe `ψ·w` stands for the rest of ψ."""
+        (batch, mixtures, probes), features, generalist = sampled, self.features, self.policy.generalist
+        here, there, phi, losses = features.of_batch(batch)
+        with torch.no_grad():
+            goals = phi[:_N_GOALS, features.learned]
+            tasks = torch.cat([features.reward_tasks(mixtures), features.goal_tasks(goals)])
+            weights = torch.stack([rewards_of(tasks), probes[: len(tasks)]])
+            paid = (phi @ weights[..., :-1].mT).transpose(0, 1).contiguous()  # (n, 2, tasks)
+            paid[:, 0, len(mixtures) :] += features.at_goals(phi[:, features.learned], goals)
+            target = self.generalist_target.network
+            ahead = (target.of_states(there) @ target.of_tasks(tasks, weights).flatten(0, 1).T).unflatten(2, (2, -1))
+            ahead = evaluate(ahead, best_actions(ahead[:, :, :1], self.actions), self.actions)
+            targets = paid + batch.discounts[:, None, None] * ahead
+        states, factors = generalist.of_states(here), generalist.of_tasks(tasks, weights).flatten(0, 1).T
+        sums = (evaluate(states, batch.actions.view(len(here), -1, 1), self.actions) @ factors).view_as(targets)
+        errors = (sums - targets).square().mean(0)
+        losses["goal_loss"] = errors[0, len(mixtures) :].mean()
+        losses["mixture_loss"] = _MIXTURE_WEIGHT * errors[0, : len(mixtures)].mean()
+        losses["successor_loss"] = _SUCCESSOR_WEIGHT * errors[1].mean()
+        self._descend(
+            "transfer", torch.stack(list(losses.values())).sum(), self.generalist_target, _TRANSFER_TAU_FACTOR
+        )
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def _descend(self, name: str, loss: Tensor, target: Target, tau_factor: float = 1) -> Tensor:
+        loss = self.descents[name].step(loss, self.settings.max_grad_norm)
+        target.follow(min(self.settings.tau * tau_factor, 1.0), self.settings.target_update_interval)
+        self.glide.advance()
+        return loss

@@ -1,0 +1,72 @@
+"""The hyperparameters of the successor-feature agents."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sr_agents.agents.settings import DeepSettings
+
+
+@dataclass
+class SuccessorSettings(DeepSettings):
+    gamma: float = 0.98
+    batch_size: int = 128
+    learning_starts: int = 500
+    exploration_fraction: float = 0.1
+    exploration_initial_eps: float = 0.3
+    exploration_final_eps: float = 0.02
+    #: Maps a batch of observations to (n, d) features in which later rewards are linear. None: learned ones only.
+    features: Callable[[Any], Any] | None = None
+    #: How many features are learned.
+    n_features: int = 32
+    #: Target networks move a share `tau` of the way to the trained ones, every `target_update_interval` updates.
+    tau: float = 0.02
+    target_update_interval: int = 1
+    #: A critic's gradient is clipped to this length.
+    max_grad_norm: float | None = None
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("n_features", "batch_size", least=2)
+        self.require_whole("target_update_interval")
+        self.require_between("tau", 1e-9, 1)
+        if self.max_grad_norm is not None:
+            self.require_between("max_grad_norm", 0, closed=False)
+        if self.features is not None and not callable(self.features):
+            raise ValueError("features must be a function of a batch of observations; for a count, use n_features.")
+
+    @property
+    def net_arch(self) -> list[int]:
+        return self.widths("qf")
+
+    def widths(self, part: str) -> list[int]:
+        """As in SAC, `net_arch` may be `dict(pi=..., qf=...)`: the actor's layers, and those of every other network."""
+        widths: Any = super().net_arch
+        return widths[part] if isinstance(widths, dict) and set(widths) == {"pi", "qf"} else widths
+
+
+@dataclass
+class SFSettings(SuccessorSettings):
+    #: The length of returns for the training reward. None: online, 5 for Discrete actions and 3 for Box; offline, 1.
+    n_steps: int | None = None
+    #: Online, while there is a reward to learn, other tasks train on one update in this many.
+    transfer_interval: int = 4
+    #: The discount of every task but the training reward. None is `gamma`, but at most 0.95 for Discrete actions.
+    transfer_gamma: float | None = None
+    #: How many products of a state's factor and a task's factor make up ψ.
+    rank: int = 64
+    #: How many policies GPI compares for a new reward.
+    n_policies: int = 8
+    #: Offline, with Box actions: how strongly the training reward's policy keeps to the data's actions.
+    bc_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_whole("transfer_interval", "rank", "n_policies")
+        self.require_between("bc_weight", 0)
+        if self.transfer_gamma is not None:
+            self.require_between("transfer_gamma", 0, 1, closed=False)
+        if self.n_steps is not None:
+            self.require_whole("n_steps")
