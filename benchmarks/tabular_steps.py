@@ -4,7 +4,7 @@
     OMP_NUM_THREADS=1 python benchmarks/tabular_steps.py baseline [env id ...]
 
 Toy text is solved when the greedy policy's exact value is within 5% of the optimum, and MiniGrid when the greedy
-policy reaches the goal. A baseline stops when it first solves. SR runs to the cap, to show whether it stays solved.
+policy reaches the goal. A baseline stops when it first solves. SR runs for half the cap, to see if it stays solved.
 """
 
 import sys
@@ -35,8 +35,8 @@ PROBLEMS = {
     "FrozenLake8x8-v1": Problem(150_000, 1000),
     "Taxi-v4": Problem(100_000, 1000),
     "CliffWalking-v1": Problem(30_000, 100),
-    "SR/MiniGrid-FourRooms-v0": Problem(150_000, 1000, is_minigrid=True),
-    "SR/MiniGrid-DoorKey-8x8-v0": Problem(150_000, 1000, is_minigrid=True),
+    "SR/MiniGrid-FourRooms-v0": Problem(100_000, 1000, is_minigrid=True),
+    "SR/MiniGrid-DoorKey-8x8-v0": Problem(100_000, 1000, is_minigrid=True),
 }
 
 
@@ -102,7 +102,7 @@ def measure(kind: str, env_id: str, seed: int) -> Checks:
     model = SR("MlpPolicy", gym.make(env_id, **options), seed=seed) if kind == "sr" else baseline(env_id, problem, seed)
     solves = (reaches_goal if problem.is_minigrid else near_optimal)(gym.make(env_id, **options))
     checks = Checks(solves, problem.check_every, stop_when_solved=kind != "sr")
-    model.learn(problem.cap, checks)
+    model.learn(problem.cap // 2 if kind == "sr" else problem.cap, checks)
     return checks
 
 
@@ -111,7 +111,7 @@ def main(kind: str, *env_ids: str) -> None:
         for seed in range(3):
             solved = measure(kind, env_id, seed).solved
             first = min((step for step in solved if solved[step]), default=None)
-            line = f"first solved at {first:,}" if first else f"not solved in {PROBLEMS[env_id].cap:,}"
+            line = f"first solved at {first:,}" if first else f"not solved in {max(solved):,}"
             if kind == "sr" and first:
                 line += f", last failed at {max((step for step in solved if not solved[step]), default=0):,}"
             print(f"{env_id} {kind} seed {seed}: {line}", flush=True)

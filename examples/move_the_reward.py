@@ -13,7 +13,9 @@ REWARD_CELLS = [(3, 3), (0, 3), (3, 0), (1, 1)]
 def share_of_optimum(env, policy):
     """The value of `policy` over the best there is, averaged over all starts."""
     transitions, rewards = env.unwrapped.transition_matrix(), env.unwrapped.reward_function(np.arange(16))
-    return policy_values(transitions, rewards, GAMMA, policy).mean() / optimal_values(transitions, rewards, GAMMA).mean()
+    return (
+        policy_values(transitions, rewards, GAMMA, policy).mean() / optimal_values(transitions, rewards, GAMMA).mean()
+    )
 
 
 def relearn(q, env, rng):

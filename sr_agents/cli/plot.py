@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from sr_agents.cli import plot_tabular
 from sr_agents.cli.arguments import (
     EnvArguments,
     EnvId,
@@ -21,6 +22,7 @@ from sr_agents.cli.arguments import (
 from sr_agents.cli.evaluate import Task, adopt_task, with_task
 
 app = typer.Typer(help="Draw what a model has learned, as a PNG.", no_args_is_help=True)
+app.add_typer(plot_tabular.app)
 
 
 @app.callback()

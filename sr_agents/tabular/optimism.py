@@ -11,7 +11,7 @@ from sr_agents.tabular.counts import TransitionCounts, with_room
 from sr_agents.tabular.model import EmpiricalModel
 
 # In units of the largest value that rewards can give. What was never tried comes before what is due for another look.
-UNTRIED_WORTH, DUE_WORTH = 1000.0, 2.0
+UNTRIED_WORTH, DUE_WORTH = 1000.0, 10.0
 RECHECK_SHARE = 0.15  # of the steps, at most
 
 
@@ -56,9 +56,11 @@ class OptimisticPlanner:
         model = EmpiricalModel(counts, self.gamma)
         pairs = counts.pairs[: len(model.states)]
         spread = float(np.ptp(np.r_[model.rewards, 0.0])) or 1.0
-        self._bonus = self.bonus * spread * (pairs["varies"].sum() + 1) / ((model.tries > 1).sum() + 1)
-        ceiling = (spread + self._bonus) / (1 - self.gamma)
-        self._untried, self._due = UNTRIED_WORTH * ceiling, DUE_WORTH * ceiling
+        chance = (pairs["varies"].sum() + 1) / ((model.tries > 1).sum() + 1)
+        self._bonus = self.bonus * spread * chance
+        ceiling = spread + (model.rewards[~model.terminated].max(initial=0.0) + self._bonus) / (1 - self.gamma)
+        # Where moves are left to chance, chasing one remote action at any cost wastes more steps than it saves.
+        self._untried, self._due = (worth ** (1 - chance) * ceiling for worth in (UNTRIED_WORTH, DUE_WORTH))
         rechecking = 2 * math.log2(counts.n_steps + 1) % 1 < RECHECK_SHARE  # twice in each doubling of the run
         self._due_until = max(counts.n_steps // 2 if rechecking else 0, counts.changed_at)
 
