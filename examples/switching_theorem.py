@@ -1,4 +1,4 @@
-"""The switching theorem in FourRooms: two ordinary SRs give the SR of "go to w, then follow π", with no new learning."""
+"""The switching theorem in FourRooms: two SRs give the SR of "go to w, then follow π", with no new learning."""
 
 import gymnasium as gym
 import numpy as np

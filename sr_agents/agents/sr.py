@@ -68,6 +68,14 @@ class SR(Agent):
         super().set_env(env, force_reset)
         self.policy.counts.changed_at = self.policy.counts.n_steps
 
+    def get_parameters(self) -> dict[str, dict]:
+        self._catch_up()
+        return super().get_parameters()
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        self._fitted_at = self.policy.counts.n_steps
+
     def fit(self) -> RewardTask:
         self._fitted_at = self.policy.counts.n_steps
         return super().fit()
@@ -94,8 +102,8 @@ class SR(Agent):
         return super()._encode(observation)
 
     def _catch_up(self) -> None:
-        """Let a callback see every step so far."""
-        if self._run is not None and self._fitted_at != self.policy.counts.n_steps:
+        """Take in the steps since the last fit, for a callback or after an interrupted run."""
+        if self._fitted_at != self.policy.counts.n_steps:
             self.fit()
 
     def _require_trained(self) -> None:

@@ -51,6 +51,8 @@ class TabularLearner(Learner):
         if len(data) and self._fingerprint(data) != self._last_fingerprint():
             self.policy.counts.add(*self._columns(data))
         self._counted, self._order = data, self._order[:0]
+        if td := self.policy.td:
+            td.end_episodes()
 
     def set_learning_rate(self, rate: float) -> None:
         if td := self.policy.td:

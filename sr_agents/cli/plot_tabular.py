@@ -129,7 +129,8 @@ def error(
     for td_lambda in (0.0, 0.8):
         learner = TDSuccessor(len(exact), gamma, 0.05, td_lambda)
         for first, end in zip([0, *marks], marks, strict=False):
-            learner.update(*(column[first:end] for column in columns))
+            states, arrivals, terminated, ended = (column[first:end] for column in columns)
+            learner.update(states, arrivals, terminated, ended)
             estimates.setdefault(f"TD({td_lambda:g})", []).append(learner.matrix.copy())
     save_figure(plot_sr_error(marks, estimates, exact), out)
 

@@ -184,6 +184,22 @@ def test_a_chance_outcome_is_not_mistaken_for_a_change():
     np.testing.assert_allclose(model.successor_matrix(), recounted.successor_matrix(), atol=0.02)
 
 
+def test_an_early_checkpoint_and_an_interrupted_run_know_every_step(tmp_path):
+    def save_then_interrupt(names, _):
+        if names["self"].num_timesteps == 500:
+            names["self"].save(tmp_path / "model")
+        if names["self"].num_timesteps == 600:
+            raise KeyboardInterrupt
+        return True
+
+    model = SR("MlpPolicy", "SR/Walls5x5-v0", seed=0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(5000, save_then_interrupt)
+    for survivor in (model, SR.load(tmp_path / "model")):
+        assert steps_to_end(survivor, gym.make("SR/Walls5x5-v0")) == 8
+    assert model.policy.model.counts.sum() == 600
+
+
 def test_counts_outlive_the_buffer_and_no_data_counts_twice(tmp_path):
     model = SR("MlpPolicy", make_vec_env("FrozenLake-v1", 2), seed=0).learn(1000)
     model.save(tmp_path / "model")

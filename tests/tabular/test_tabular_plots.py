@@ -36,7 +36,7 @@ def test_options_show_an_arrow_or_a_stop_in_each_cell(env):
     (option,) = tabular.eigenoptions(env.unwrapped.transition_matrix(), 1)
     arrows, stops = plots.plot_options(env, [option]).axes[0].collections
     assert stops.get_offsets().tolist() == env.unwrapped.cells[option.stops, ::-1].tolist()
-    assert arrows.N == (~option.stops).sum()
+    assert (~option.stops).sum() == arrows.N
 
 
 def test_the_star_marks_the_best_subgoal(env):
