@@ -11,6 +11,7 @@ from sr_agents.agents.fb_settings import FBSettings
 from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 
+#: Past this, the actor's outputs before their tanh are pulled back.
 _FREE_RANGE = 1.5
 
 
@@ -27,7 +28,7 @@ class ActionLearner(LatentLearner):
         return [Phase("measure", 1.0, self.sample_steps, self.update)]
 
     def default_budget(self, data: Dataset) -> int:
-        return 9_000
+        return super().default_budget(data) * 3 // 4  # as many as FBPiSwitch's first stage
 
     def reward_features(self, features: Tensor, steps: Steps) -> Tensor:
         return torch.cat([features, self.policy.action_features(steps.actions)], 1)

@@ -60,8 +60,8 @@ class ActionPolicy(LatentPolicy):
     def forward_of(self, network: ForwardMap, states: Tensor, actions: Tensor, latents: Tensor) -> Tensor:
         """`F(s, a, z)`, (heads, n, size)."""
         if self.discrete:
-            return _taking(network(states, latents, self.precision), actions)
-        return network(torch.cat([states, actions], 1), latents, self.precision)
+            return _taking(network(states, latents, self.shortcut), actions)
+        return network(torch.cat([states, actions], 1), latents, self.shortcut)
 
     def less_rarity(self, values: Array, logits: Array, amax: Callable[..., Array]) -> Array:
         """Discrete actions' `values` (n, actions), lowered where the clone's `logits` say that the data lacks them."""
@@ -74,7 +74,7 @@ class ActionPolicy(LatentPolicy):
         if not self.discrete:
             actions = self.actor(torch.cat([states, latents], 1)).tanh()
             return self.forward_of(network, states, actions, latents).mean(0)
-        each_action = network(states, latents, self.precision).mean(0)
+        each_action = network(states, latents, self.shortcut).mean(0)
         values = (each_action * latents[:, None]).sum(2)
         if self.cloning:
             values = self.less_rarity(values, self.actor(states), torch.amax)
@@ -88,7 +88,7 @@ class ActionPolicy(LatentPolicy):
             return actor.choose(np.tanh(actor.combine(plan.run(actor.layers, inputs), inputs)), rng)
         assert isinstance(forward_map, DuelingForwardMap)
         outputs = plan.run(forward_map.differences, inputs)
-        values = forward_map.preferences(outputs, inputs[:, -self.size :], self.precision.numpy(force=True))
+        values = forward_map.preferences(outputs, inputs[:, -self.size :], self.shortcut.numpy(force=True))
         if self.cloning:
             values = self.less_rarity(values, plan.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
         actions = values.argmax(1)
@@ -103,7 +103,7 @@ class ActionPolicy(LatentPolicy):
         if actions is not None:
             return self.forward_of(self.forward_map, states, self.tensor(actions), latents).mean(0)
         if self.discrete:
-            return self.forward_map(states, latents, self.precision).mean(0).transpose(0, 1)
+            return self.forward_map(states, latents, self.shortcut).mean(0).transpose(0, 1)
         return self.onward(states, latents)
 
     def tables(self) -> Mapping[str, np.ndarray]:

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from sr_agents.agents.fb_networks import WavyEncoder
+
 Function = Callable[[np.ndarray], np.ndarray]
 _MOST_ROWS = 16
 
@@ -13,8 +15,8 @@ _MOST_ROWS = 16
 class Runner:
     """Calls networks without gradients. It keeps views of their weights, so it sees any later training."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, encoder: WavyEncoder, device: torch.device) -> None:
+        self.encode, self.device = encoder.on_arrays(), device
         self._steps: dict[nn.Module, list[Function]] = {}
 
     def __call__(self, network: nn.Module, inputs: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from sr_agents.agents.fb_networks import ForwardMap, on_sphere
 from sr_agents.agents.fb_policy import LatentPolicy
 from sr_agents.agents.learner import Descent, Learner
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import row_bytes
+from sr_agents.data.distinct import distinct_states, row_bytes
 from sr_agents.data.sampling import Sampler
 
 AVERAGING_RATE = 0.02
@@ -21,8 +21,10 @@ _HINDSIGHT_SHARE, _RANDOM_REWARD_SHARE = 0.375, 0.25
 #: The mean number of TD steps to that later state.
 _HINDSIGHT_STEPS = 15
 #: A TD step should move the observation by this many standard deviations, in at most so many transitions.
-_LEAST_MOVE, _MOST_STEPS = 0.15, 8
+_LEAST_MOVE, _MOST_STEPS = 0.2, 8
 _MAX_FINAL_BYTES = 2**22
+_GAMMA_PER_TD_STEP = 0.98
+_BUDGET_RANGE = (4_000, 14_000)
 
 
 class Steps(NamedTuple):
@@ -77,13 +79,23 @@ class LatentLearner(Learner):
         self.policy.final_states = _final_states(data)
         self._baseline = 0.0 if self.policy.terminates else float(np.median(data.rewards))
         self._reward_range = float(np.abs(data.rewards - self._baseline).max())
-        self.n_steps = self.settings.n_steps or _steps_to_move(data, rng)
+        self.n_steps = self.steps_for(data, rng)
+        self.settings.gamma = self.settings.gamma or _GAMMA_PER_TD_STEP ** (1 / self.n_steps)
         self._unfitted_states = data.states
+
+    def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:
+        return self.settings.n_steps or _steps_to_move(data, rng)
+
+    def default_budget(self, data: Dataset) -> int:
+        # There is a value to learn for each pair of a state and a goal.
+        distinct = distinct_states(data.states)
+        n_states = len(data) if distinct is None else len(distinct[0])
+        return int(np.clip(round(0.6 * n_states**2, -2), *_BUDGET_RANGE))
 
     def fit_whitener(self) -> None:
         """New statistics change what every network sees, so they wait until `F` and `B` are about to train."""
         if self._unfitted_states is not None:
-            self.policy.encoder.whitener.fit(self._unfitted_states)
+            self.policy.encoder.plain.whitener.fit(self._unfitted_states)
             self._unfitted_states = None
 
     def sample_steps(self, sampler: Sampler) -> Steps:
@@ -136,8 +148,8 @@ class LatentLearner(Learner):
         """
         n, d = features.shape
         n_random = int(n * _RANDOM_REWARD_SHARE)
-        # Mixtures of states have covariance C, so they stay where F is trained even if B spans less than all of z.
-        mixtures = noise[:n_random, : min(n, d)] @ features[:d] / min(n, d) ** 0.5
+        # Like real rewards, these are mostly a few peaks and pits. They also stay within the span of B.
+        mixtures = on_sphere(noise[:n_random, : min(n, d)] ** 5 @ features[:d], d)
         latents = self.policy.as_latents(
             torch.cat([futures, features.roll(1, 0)[len(futures) : n - n_random], mixtures])
         )
@@ -162,7 +174,7 @@ class LatentLearner(Learner):
         return self.descend(
             measure_loss=losses.measure_loss(forward[..., :d], target[:, :d], features, steps.arrivals, weights),
             value_loss=losses.value_loss((forward * batch.latents).sum(2), returns, weights),
-            orthonormality_loss=losses.orthonormality_loss(features),
+            orthonormality_loss=losses.orthonormality_loss(torch.cat([features, previous])),
             smoothness_loss=losses.smoothness_loss(previous, features[: len(previous)]),
             **more,
         )

@@ -1,6 +1,7 @@
 """The networks of the forward-backward agents."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,9 +11,10 @@ from torch.nn import functional
 from sr_agents.agents.fb_settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.formulas import Array
-from sr_agents.networks import Actor, mlp
+from sr_agents.networks import Actor, Encoder, mlp
 
 _ACTION_SPREAD = 0.1
+_FREQUENCY, _MOST_WAVY_INPUTS = 6.0, 32
 
 
 def on_sphere(latents: Tensor, d: int) -> Tensor:
@@ -20,30 +22,62 @@ def on_sphere(latents: Tensor, d: int) -> Tensor:
     return functional.normalize(latents, dim=-1) * math.sqrt(d)
 
 
+class WavyEncoder(nn.Module):
+    """An `Encoder`, with random Fourier features beside a short real vector. A small MLP alone blurs across walls."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, encoder: Encoder, n_waves: int) -> None:
+        super().__init__()
+        self.plain, inputs = encoder, encoder.width
+        is_real = any(field.dtype.kind == "f" for field in encoder.codec.fields.values())
+        self.n_waves = n_waves if is_real and not encoder.learned and inputs <= _MOST_WAVY_INPUTS else 0
+        self.width = inputs + self.n_waves
+        # The more inputs, the slower the waves, or they would be noise.
+        self.register_buffer("frequencies", torch.randn(inputs, self.n_waves) * _FREQUENCY / inputs)
+        self.register_buffer("phases", 2 * math.pi * torch.rand(self.n_waves))
+
+    def forward(self, observations: Tensor) -> Tensor:
+        plain = self.plain.once_each(observations)
+        if not self.n_waves:
+            return plain
+        return torch.cat([plain, torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
+
+    def on_arrays(self) -> Callable[[np.ndarray], list[np.ndarray]]:
+        """`forward` for batches from the codec, as a function that gives its two parts."""
+        of_array, frequencies, phases = (
+            self.plain.of_array,
+            self.frequencies.numpy(force=True),
+            self.phases.numpy(force=True),
+        )
+        return lambda observations: [plain := of_array(observations), np.sin(plain @ frequencies + phases)]
+
+
 class ForwardMap(nn.Module):
     """`F`: inputs (n, ...) and latents (n, size) to (heads, n, size).
 
     A policy spends most of its time where its reward is high, so most of `F` is a multiple of that reward's weights.
-    With `shortcut`, one more output is that multiple, and the layers need not copy `z` from end to end.
+    With a shortcut, one more output multiplies `z @ shortcut`, and the layers need not copy `z` from end to end.
     """
 
-    def __init__(self, inputs: int, size: int, settings: LatentSettings, shortcut: bool = True) -> None:
+    def __init__(self, inputs: int, size: int, settings: LatentSettings, has_shortcut: bool = True) -> None:
         super().__init__()
-        self.size, self.shortcut, self.gain = size, shortcut, 0.2 / (1 - settings.gamma)
-        widths = (inputs + size, settings.net_arch, size + shortcut)
+        self.size, self.has_shortcut = size, has_shortcut
+        widths = (inputs + size, settings.net_arch, size + has_shortcut)
         self.heads = nn.ModuleList(mlp(*widths, settings.activation, layer_norm=True) for _ in range(settings.n_heads))
-        if shortcut:
+        if has_shortcut:
             for head in self.heads:
                 head[-1].weight.data.zero_()  # type: ignore[index]
 
-    def forward(self, inputs: Tensor, latents: Tensor, precision: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, latents: Tensor, shortcut: Tensor) -> Tensor:
         inputs = torch.cat([inputs, latents], 1)
         outputs = torch.stack([head(inputs) for head in self.heads])
-        return self.with_shortcut(outputs, latents @ precision) if self.shortcut else outputs
+        return self.with_shortcut(outputs, latents @ shortcut) if self.has_shortcut else outputs
 
     def with_shortcut(self, outputs: Tensor, reward_weights: Tensor) -> Tensor:
         rest, multiple = outputs.split([self.size, 1], -1)
-        return torch.addcmul(rest, multiple, reward_weights, value=self.gain)
+        return torch.addcmul(rest, multiple, reward_weights)
 
 
 class DuelingForwardMap(ForwardMap):
@@ -58,14 +92,14 @@ class DuelingForwardMap(ForwardMap):
         self.differences = mlp(inputs + size, settings.net_arch, math.prod(self.shape), settings.activation)
         self.differences[-1].weight.data.zero_()  # type: ignore[operator]
 
-    def forward(self, inputs: Tensor, latents: Tensor, precision: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, latents: Tensor, shortcut: Tensor) -> Tensor:
         rows = self.differences(torch.cat([inputs, latents], 1)).unflatten(1, self.shape)
-        differences = self.with_shortcut(rows - rows.mean(1, keepdim=True), (latents @ precision)[:, None])
-        return super().forward(inputs, latents, precision)[:, :, None].add(differences, alpha=_ACTION_SPREAD)
+        differences = self.with_shortcut(rows - rows.mean(1, keepdim=True), (latents @ shortcut)[:, None])
+        return super().forward(inputs, latents, shortcut)[:, :, None].add(differences, alpha=_ACTION_SPREAD)
 
-    def preferences(self, outputs: np.ndarray, latents: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    def preferences(self, outputs: np.ndarray, latents: np.ndarray, shortcut: np.ndarray) -> np.ndarray:
         """`F·z` (n, actions) up to each row's shift and scale, from the outputs of `differences`."""
-        multiplier = self.gain * (latents @ precision * latents).sum(1, keepdims=True)
+        multiplier = (latents @ shortcut * latents).sum(1, keepdims=True)
         return (outputs.reshape(-1, *self.shape) @ np.concatenate([latents, multiplier], 1)[..., None])[..., 0]
 
 

@@ -36,12 +36,13 @@ class PaperBatch(NamedTuple):
 
 
 class PaperLearner(TwoStageLearner):
-    budget = 1_500_000
     log_weight_cap = 5.0
 
-    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
-        super().fit(data, rng)
-        self.n_steps = 1
+    def budget_of_both_stages(self, data: Dataset) -> int:
+        return 1_500_000
+
+    def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:
+        return 1
 
     def sample_stage_1(self, sampler: Sampler) -> PaperBatch:
         self.fit_whitener()
@@ -75,7 +76,7 @@ class PaperLearner(TwoStageLearner):
             actor_latents = torch.cat([goals, on_sphere(batch.noise[1::2], policy.d), latents[: n % 2]])
             targets = mixed_targets(batch.futures, batch.observations)
             hits = _same(targets, batch.observations) + gamma * ends * _same(targets, batch.next_observations)
-            target = gamma * ~ends[:, None] * self.target(next_states, latents, policy.precision).mean(0)
+            target = gamma * ~ends[:, None] * self.target(next_states, latents, policy.shortcut).mean(0)
             final = policy.backward_map(next_states) @ policy.precision if policy.terminates else None
 
         def next_values(latents: Tensor) -> Tensor:
@@ -83,7 +84,7 @@ class PaperLearner(TwoStageLearner):
             # After a termination, only the reward of the state itself is left.
             return ((forward if final is None else torch.where(ends[:, None], final, forward)) * latents).sum(1)
 
-        forward = policy.forward_map(states, latents, policy.precision)
+        forward = policy.forward_map(states, latents, policy.shortcut)
         with torch.no_grad():
             rewards = (features @ policy.precision * latents).sum(1)
             values = (forward.mean(0) * latents).sum(1)

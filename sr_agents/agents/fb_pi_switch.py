@@ -54,7 +54,7 @@ class FBPiSwitch(LatentAgent):
         return self._query(self.policy.successor_features, observation)
 
     def subgoal(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
-        """The observation that the agent heads for: the sample state whose `B` is nearest the low level's latent."""
+        """The observation that the agent heads for: the sample state whose `B` is nearest the high level's output."""
         observations, goals, single = self._encode(observation)
         with torch.inference_mode():
             subgoals = self.blueprint.observations.decode(self.policy.subgoal(self._plan_for(goals), observations))
@@ -66,7 +66,7 @@ class FBPiSwitch(LatentAgent):
         """`E[γ^H]`, where `H` is the time to reach `subgoal`. Give one of each, one and a batch, or equal batches."""
         observations, subgoals, _, single = self._pairs(observation, subgoal)
         with torch.inference_mode():
-            reach = self.policy.switching_terms_of(self._plan_for(subgoals).latents, observations, subgoals)["reach"]
+            reach = self.policy.switching_terms_of(self._plan_for(subgoals), observations, subgoals)["reach"]
         return reach[0] if single else reach
 
     def switching_advantage(self, observation: Any, subgoal: Any, proxy: bool = False) -> np.ndarray:
@@ -77,7 +77,7 @@ class FBPiSwitch(LatentAgent):
         observations, subgoals, goals, single = self._pairs(observation, subgoal)
         with torch.inference_mode():
             plan = self._plan_for(goals)
-            terms = self.policy.switching_terms_of(plan.latents, observations, subgoals)
+            terms = self.policy.switching_terms_of(plan, observations, subgoals)
             advantage = self.policy.projection(plan).scale * formulas.switching_advantage(**terms, proxy=proxy)
         return advantage[0] if single else advantage
 

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.fb_inference import Runner
-from sr_agents.agents.fb_networks import BackwardMap
+from sr_agents.agents.fb_networks import BackwardMap, WavyEncoder, on_sphere
 from sr_agents.agents.fb_settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.data.distinct import row_bytes
@@ -24,7 +24,10 @@ from sr_agents.tasks import RewardTask
 #: Added to the diagonal of `C`, whose eigenvalues average 1.
 RIDGE = 1e-2
 _SMALL_RIDGE = 1e-5
+_SHORTCUT_GAIN = 0.2
 _INPUTS_PER_CHUNK = 2**21
+#: How much of a peak's `B` is added to `z` in each candidate policy, and from how many states each is valued.
+_LEANINGS, _N_TRIAL_STATES = (0.5, 1.5, 5.0), 256
 _PREFERS_TO_END = (
     "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
 )
@@ -43,7 +46,9 @@ class Projection:
 
 @dataclass
 class LatentPlan:
-    latents: Tensor  # (1 or n, size), of length √d
+    #: The `z` that picks the policy, and the `z` that stands for the reward: (1 or n, size), of length √d.
+    latents: Tensor
+    reward_latents: Tensor
     samples: RewardTask
     run: Runner
     #: Acting has no use for it, so a goal's is computed when a value is first asked for.
@@ -54,17 +59,20 @@ class LatentPlan:
 class LatentPolicy(Policy[LatentPlan]):
     covariance: Tensor
     precision: Tensor
+    shortcut: Tensor
 
     def __init__(self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0) -> None:
         super().__init__(blueprint)
         self.settings, self.d = settings, settings.latent_dim
         #: The length of `F` and `z`.
         self.size = self.d + n_action_features
-        self.encoder = blueprint.encoder(settings)
+        self.encoder = WavyEncoder(blueprint.encoder(settings), settings.n_fourier_features)
         self.backward_map = BackwardMap(self.encoder.width, settings)
         #: A running estimate of `C`, and `C⁻¹ / d`. The entries for actions stay those of the identity.
         self.register_buffer("covariance", torch.eye(self.size))
         self.register_buffer("precision", torch.eye(self.size) / self.d)
+        #: `precision`, scaled so that `F`'s outputs stay near 1 at any horizon. See `ForwardMap`.
+        self.register_buffer("shortcut", torch.zeros(self.size, self.size))
         #: Whether any transition of the data terminates, and the bytes of the states in which all of them do.
         self.terminates = False
         self.final_states = np.empty((0, 0), np.uint8)
@@ -78,10 +86,10 @@ class LatentPolicy(Policy[LatentPlan]):
 
     def acting_inputs(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
         """Each encoded observation beside its `z`, (n, width + size)."""
-        inputs = np.empty((len(observations), self.encoder.width + self.size), np.float32)
-        inputs[:, : -self.size] = self.encode(observations).numpy(force=True)
-        inputs[:, -self.size :] = plan.latents.numpy(force=True)
-        return inputs
+        latents = plan.latents.numpy(force=True)
+        if len(latents) != len(observations):
+            latents = latents.repeat(len(observations), 0)
+        return np.concatenate([*plan.run.encode(observations), latents], 1)
 
     def as_latents(self, features: Tensor) -> Tensor:
         """The tasks of reaching the states whose `B` is `features`."""
@@ -93,14 +101,14 @@ class LatentPolicy(Policy[LatentPlan]):
         covariance = self.covariance[:d, :d].lerp_(features.T @ features / len(features), rate)
         ridge = RIDGE * torch.eye(d, device=features.device)
         self.precision[:d, :d] = torch.linalg.inv_ex(covariance + ridge).inverse / d
+        torch.mul(self.precision, _SHORTCUT_GAIN / (1 - self.settings.gamma), out=self.shortcut)
 
     # Tasks
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> LatentPlan:
         with torch.no_grad():
-            return LatentPlan(
-                self.as_latents(self.backward_map(self.encode(goals))), samples, Runner(self.blueprint.device)
-            )
+            latents = self.as_latents(self.backward_map(self.encode(goals)))
+        return LatentPlan(latents, latents, samples, Runner(self.encoder, self.blueprint.device))
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
         """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
@@ -124,11 +132,29 @@ class LatentPolicy(Policy[LatentPlan]):
         latent[: d + len(action)] = np.r_[covariance @ weights, action]
         length = float(np.linalg.norm(latent)) / math.sqrt(d) or 1.0
         projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
-        ends_early = self.terminates and task.rewards.max() < 0 and not np.array_equal(task.rewards, samples.rewards)
         latents = self.tensor((latent / length).astype(np.float32)[None])
-        return LatentPlan(
-            latents, samples, Runner(self.blueprint.device), projection, (_PREFERS_TO_END,) if ends_early else ()
-        )
+        plan = LatentPlan(latents, latents, samples, Runner(self.encoder, self.blueprint.device), projection)
+        if not (covers_the_data and np.array_equal(task.rewards, samples.rewards)):  # that one has been trained on
+            plan.latents = self.leaned(latents, _peaks(regressors[:, :d], weights, self.settings.n_peaks), samples)
+            plan.concerns = (_PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()
+        return plan
+
+    @torch.no_grad()
+    def leaned(self, latent: Tensor, peaks: np.ndarray, samples: RewardTask) -> Tensor:
+        """Of `latent` and its mixtures with each of `peaks` (k, d), the one whose policy earns most of its reward.
+
+        The policy for several peaks is learned less well than those for goals, and settles on the nearest peak.
+        """
+        if not len(peaks):
+            return latent
+        # A reward that is mostly for actions has no peak worth leaning to.
+        goals = self.as_latents(self.tensor(peaks.astype(np.float32))) * latent[:, : self.d].square().mean()
+        candidates = torch.cat([latent, *(on_sphere(latent + leaning * goals, self.d) for leaning in _LEANINGS)])
+        states = self.encode(samples.observations[:: 1 + len(samples.rewards) // _N_TRIAL_STATES])
+        values = [
+            self.onward(states, candidate.expand(len(states), -1)).mean(0) @ latent[0] for candidate in candidates
+        ]
+        return candidates[torch.stack(values).argmax()][None]
 
     def regressors(self, task: RewardTask) -> np.ndarray:
         """For each sample: `B` of its arrival, then any features of its action, then any `B` of its departure."""
@@ -153,7 +179,7 @@ class LatentPolicy(Policy[LatentPlan]):
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         """`B`, (n, d)."""
-        rows = max(_INPUTS_PER_CHUNK // max(self.encoder.whitener.width, 512), 1)
+        rows = max(_INPUTS_PER_CHUNK // max(self.encoder.plain.whitener.width, 512), 1)
         with torch.no_grad():
             chunks = np.split(observations, range(rows, len(observations), rows))
             features = torch.cat([self.backward_map(self.encode(chunk)) for chunk in chunks])
@@ -171,7 +197,7 @@ class LatentPolicy(Policy[LatentPlan]):
     def values_of(self, plan: LatentPlan, observations: np.ndarray, onward: Tensor) -> np.ndarray:
         """The task's reward summed over what follows `observations`, given their `F` (..., n, size)."""
         projection = self.projection(plan)
-        values = projection.scale * (onward * plan.latents).sum(-1).numpy(force=True)
+        values = projection.scale * (onward * plan.reward_latents).sum(-1).numpy(force=True)
         if projection.departure is not None:
             values += self.features(observations) @ projection.departure
         return values + projection.offset / (1 - self.settings.gamma)
@@ -187,10 +213,12 @@ class LatentPolicy(Policy[LatentPlan]):
         return ~np.isin(row_bytes(observations), row_bytes(self.final_states))
 
     def tables(self) -> Mapping[str, np.ndarray]:
-        return {"terminates": np.array(self.terminates), "final_states": self.final_states}
+        gamma = np.array(self.settings.gamma or 0.0)  # `set_parameters` hands it to a model that has yet to choose one
+        return {"terminates": np.array(self.terminates), "final_states": self.final_states, "gamma": gamma}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         self.terminates = bool(tables.get("terminates", self.terminates))
+        self.settings.gamma = self.settings.gamma or float(tables.get("gamma", 0)) or None
         self.final_states = tables.get("final_states", self.final_states)
 
 
@@ -198,6 +226,16 @@ def _shares(task: RewardTask) -> np.ndarray:
     # A state that only starts episodes has no weight, yet its reward is part of its value.
     shares = np.where(task.weights > 0, task.weights, 0.01 * task.weights.mean())
     return shares / shares.sum()
+
+
+def _peaks(features: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
+    """Up to `n` rows of `features`: the best-paying, then each time the best of those unlike all before."""
+    rewards, found = features @ weights, list[int]()
+    while len(found) < n and rewards.max() > 0:
+        found.append(int(rewards.argmax()))
+        rewards[features @ features[found[-1]] > 0.5 * len(weights)] = 0
+        rewards[found[-1]] = 0
+    return features[found]
 
 
 def _median(rewards: np.ndarray, shares: np.ndarray) -> float:

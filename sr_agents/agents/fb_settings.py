@@ -1,5 +1,6 @@
 """The hyperparameters of the forward-backward agents, and the paper's preset."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -13,12 +14,15 @@ from sr_agents.names import require_known
 class LatentSettings(DeepSettings):
     """What `FB` and `FBPiSwitch` share."""
 
-    gamma: float = 0.98
+    #: None becomes 0.98 for each TD step, when training first sees the data.
+    gamma: Any = None
     learning_rate: float | Schedule = 3e-3
     #: A constant `learning_rate` falls towards zero over this last share of each stage. A schedule is used as it is.
     annealing: float = 0.5
     #: `d`, the length of `F`, `B` and `z`.
-    latent_dim: int = 32
+    latent_dim: int = 64
+    #: Random sine waves of the observation that join it, if it is at most 32 numbers, some of them real.
+    n_fourier_features: int = 64
     #: How many copies of `F` are trained and averaged.
     n_heads: int = 1
     #: The rate at which the target `F` follows `F`.
@@ -30,6 +34,8 @@ class LatentSettings(DeepSettings):
     smoothness_weight: float = 1.0
     #: The weight of a TD loss on `F·z` alone, the one direction of `F` that the policy depends on.
     value_weight: float = 1.0
+    #: A new reward's `z` is leaned towards one of this many of its peaks, if `F` values that policy more. 0 never does.
+    n_peaks: int = 4
 
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
 
@@ -38,10 +44,15 @@ class LatentSettings(DeepSettings):
         self.require_whole("latent_dim", least=2)
         self.require_whole("batch_size", least=8)
         self.require_whole("n_heads", *(() if self.n_steps is None else ("n_steps",)))
+        self.require_whole("n_peaks", "n_fourier_features", least=0)
         self.require_between("tau", 0, 1)
         self.require_between("annealing", 0, 1)
         for name in ("orthonormality_weight", "smoothness_weight", "value_weight"):
             self.require_between(name, 0)
+
+    def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
+        if name != "gamma" or self.gamma is not None:
+            super().require_between(name, low, high, closed=closed)
 
 
 @dataclass
@@ -70,10 +81,10 @@ class FBPiSwitchSettings(LatentSettings):
     high_temperature: float = 2.0
     #: Continuous actions go this many times further from the data's mean action than the weighted regression alone.
     guidance: float = 2.0
-    #: How much of the task's own `z` is added to the subgoal's.
-    task_blend: float = 0.0
+    #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
+    task_blend: float = 1.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
-    subgoal_steps: float | None = 6.0
+    subgoal_steps: float | None = 4.0
     #: Stage 2's share of the gradient steps of `learn_offline`.
     high_level_share: float = 0.25
 
@@ -109,11 +120,13 @@ PAPER_PRESET: dict[str, Any] = {
     "batch_size": 1024,
     "policy_kwargs": {"net_arch": [512, 512, 512], "activation_fn": nn.GELU},
     "latent_dim": 128,
+    "n_fourier_features": 0,
     "n_heads": 2,
     "tau": 0.005,
     "orthonormality_weight": 1e-4,
     "smoothness_weight": 0.0,
     "value_weight": 0.0,
+    "n_peaks": 0,
     "advantage": "proxy",
     "expectile": 0.7,
     "low_temperature": 3.0,

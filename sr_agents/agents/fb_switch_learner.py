@@ -15,7 +15,7 @@ from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler
 
-_DISTANCE_CREDIT = 1.0
+#: No value counts as smaller than this share of the batch's mean.
 _LEAST_VALUE = 0.25
 
 
@@ -37,8 +37,7 @@ class TwoStageLearner(LatentLearner):
 
     policy: SwitchPolicy
     settings: FBPiSwitchSettings
-    #: The default number of gradient steps over both stages, and the cap on the log of a regression weight.
-    budget: ClassVar[int]
+    #: The cap on the log of a weight in either level's regression.
     log_weight_cap: ClassVar[float]
 
     def __init__(self, policy: SwitchPolicy) -> None:
@@ -74,8 +73,11 @@ class TwoStageLearner(LatentLearner):
         first = Phase("stage 1", 1 - share, self.sample_stage_1, self.update_stage_1)
         return [first, second] if self.settings.high_level == "learned" else [first]
 
+    def budget_of_both_stages(self, data: Dataset) -> int:
+        return super().default_budget(data)
+
     def default_budget(self, data: Dataset) -> int:
-        return max(round(self.budget * sum(phase.share for phase in self.phases)), 1)
+        return max(round(self.budget_of_both_stages(data) * sum(phase.share for phase in self.phases)), 1)
 
     def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:
         policy, inputs = self.policy, torch.cat([states.detach(), latents], 1)
@@ -111,7 +113,7 @@ class TwoStageLearner(LatentLearner):
             states, subgoals, futures = map(policy.encoder, (batch.observations, batch.subgoals, batch.futures))
             seeking = policy.backward_map(subgoals)
             latents = self.stage_2_latents(policy.backward_map(futures), seeking, batch.noise)
-            terms = policy.switching_terms(states, subgoals, seeking, latents, batch.goes_on)
+            terms = policy.switching_terms(states, subgoals, seeking, latents, latents, batch.goes_on)
             advantage = formulas.switching_advantage(**terms, proxy=settings.advantage == "proxy")
             scores = self.subgoal_scores(advantage, terms)
         log_likelihood = -0.5 * (policy.high_level(torch.cat([states, latents], 1)) - seeking).square().sum(1)
@@ -125,7 +127,6 @@ class TwoStageLearner(LatentLearner):
 
 
 class CpuLearner(TwoStageLearner):
-    budget = 12_000
     log_weight_cap = 3.0
 
     def sample_stage_1(self, sampler: Sampler) -> Steps:
@@ -133,16 +134,16 @@ class CpuLearner(TwoStageLearner):
 
     def update_stage_1(self, batch: Steps) -> Metrics:
         policy, steps, embedded = self.policy, batch, self.embed(batch)
-        states, latents, precision = embedded.states, embedded.latents, policy.precision
+        states, latents = embedded.states, embedded.latents
         with torch.no_grad():
             both = torch.cat([states, embedded.next_states])
-            here, there = self.target(both, latents.repeat(2, 1), precision).mean(0).chunk(2)
+            here, there = self.target(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
             target = steps.discounts[:, None] * there
-            returns = ((steps.arrivals[:, None] * embedded.features @ precision + target) * latents).sum(1)
+            returns = ((steps.arrivals[:, None] * embedded.features @ policy.precision + target) * latents).sum(1)
             values = (here * latents).sum(1)
             advantage = returns - values
             weights = 2 * losses.expectile_weights(advantage, self.settings.expectile)
-        forward = policy.forward_map(states, latents, precision)
+        forward = policy.forward_map(states, latents, policy.shortcut)
         metrics = self.descend_on_measure(steps, embedded, forward, target, returns, weights)
         loss = self.descend_on_low_level(states, latents, steps.actions, _standardised(advantage, values))
         return metrics | {"low_level_loss": loss, "value": values.mean()}
@@ -156,7 +157,7 @@ class CpuLearner(TwoStageLearner):
     def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
         # Staying put has the best advantage there is, zero. So a subgoal also earns credit for being far away.
         distance = (1 - terms["reach"]) * terms["task_from_subgoal"].abs()
-        return _standardised(advantage + _DISTANCE_CREDIT * distance, terms["task_from_state"])
+        return _standardised(advantage + distance, terms["task_from_state"])
 
 
 def _standardised(advantage: Tensor, values: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from sr_agents.networks import mlp
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
 _MAX_CANDIDATES = 20_000
 _ROWS_PER_CHUNK = 512
+_FADED_COSINE = 0.35
 
 
 class SwitchPolicy(LatentPolicy):
@@ -26,7 +27,7 @@ class SwitchPolicy(LatentPolicy):
         inputs, paper = self.encoder.width + self.d, settings.recipe == "paper"
         #: The paper's `F` counts the state that it is in. The CPU recipe's starts at the next one.
         self.counts_current_state = paper
-        self.forward_map = ForwardMap(self.encoder.width, self.d, settings, shortcut=not paper)
+        self.forward_map = ForwardMap(self.encoder.width, self.d, settings, has_shortcut=not paper)
         #: Whether the low level also regresses the data's actions with no weights, in order to move away from them.
         self.guided = settings.guidance > 0 and not blueprint.actions.discrete
         self.low_level = LatentActor(inputs, self.d, blueprint.actions, settings, not paper, 1 + self.guided)
@@ -37,25 +38,30 @@ class SwitchPolicy(LatentPolicy):
     def act(
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        inputs, actor = self.low_level_inputs(plan, observations), self.low_level
+        inputs, actor = self.acting_inputs(plan, observations), self.low_level
+        if self.switches:
+            inputs[:, -self.d :] = self.switched(plan.run(self.high_level, inputs), inputs[:, -self.d :])
         outputs = actor.combine(plan.run(actor.layers, inputs), inputs)
         if self.guided:
             weighted, plain = outputs[:, : outputs.shape[1] // 2], outputs[:, outputs.shape[1] // 2 :]
             outputs = (weighted + self.settings.guidance * (weighted - plain)).clip(-1, 1)
         return actor.choose(outputs, rng)
 
-    def low_level_inputs(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
-        """Each encoded observation beside the high level's subgoal, or else beside the task itself."""
-        inputs = self.acting_inputs(plan, observations)
-        if self.settings.high_level == "learned" and self.high_level_ready:
-            subgoals = plan.run(self.high_level, inputs)
-            subgoals = subgoals + self.settings.task_blend * inputs[:, -self.d :]
-            inputs[:, -self.d :] = subgoals / np.sqrt(np.square(subgoals).sum(1, keepdims=True) / self.d + 1e-12)
-        return inputs
+    @property
+    def switches(self) -> bool:
+        return self.settings.high_level == "learned" and self.high_level_ready
+
+    def switched(self, subgoals: np.ndarray, latents: np.ndarray) -> np.ndarray:
+        """The low level's `z`, given the high level's outputs and the task's `z`."""
+        if blend := self.settings.task_blend:
+            # Near the goal, the subgoal comes to resemble it. It then fades, as a mean of subgoals would miss it.
+            likeness = np.vecdot(subgoals, latents)[:, None] / (_lengths(subgoals) * (self.d**0.5 * _FADED_COSINE))
+            subgoals = np.minimum(np.maximum(1 - likeness, 0), 1) * subgoals + blend * latents
+        return subgoals * (self.d**0.5 / _lengths(subgoals))
 
     def forward_of(self, states: Tensor, latents: Tensor) -> Tensor:
         """The mean of `F`'s heads, (n, d)."""
-        return self.forward_map(states, latents, self.precision).mean(0)
+        return self.forward_map(states, latents, self.shortcut).mean(0)
 
     def onward(self, states: Tensor, latents: Tensor) -> Tensor:
         forward = self.forward_of(states, latents)
@@ -64,12 +70,13 @@ class SwitchPolicy(LatentPolicy):
         return forward
 
     def switching_terms(
-        self, states: Tensor, subgoals: Tensor, seeking: Tensor, latents: Tensor, goes_on: Tensor | None = None
+        self, states: Tensor, subgoals: Tensor, seeking: Tensor, latents: Tensor, rewards: Tensor, goes_on: Tensor
     ) -> dict[str, Tensor]:
         """The arguments of `formulas.switching_advantage`, for encoded states and subgoals.
 
         :param seeking: (n, d) `z_w = B(w)`.
-        :param latents: (n, d) the task's `z`.
+        :param latents: (n, d) the `z` of the task's policy.
+        :param rewards: (1 or n, d) the `z` of its reward.
         :param goes_on: (n,) false where the subgoal ends the episode.
         """
         pairs = [(states, seeking), (states, latents), (subgoals, seeking), (subgoals, latents)]
@@ -78,13 +85,12 @@ class SwitchPolicy(LatentPolicy):
         if not self.counts_current_state:
             from_state = self.backward_map(states) @ self.precision + self.settings.gamma * from_state
             from_subgoal = arrival + self.settings.gamma * from_subgoal
-        if goes_on is not None:
-            from_subgoal = torch.where(goes_on[:, None], from_subgoal, arrival)
+        from_subgoal = torch.where(goes_on[:, None], from_subgoal, arrival)
         return {
-            "seeking_from_state": (from_state[0] * latents).sum(1),
-            "seeking_from_subgoal": (from_subgoal[0] * latents).sum(1),
-            "task_from_state": (from_state[1] * latents).sum(1),
-            "task_from_subgoal": (from_subgoal[1] * latents).sum(1),
+            "seeking_from_state": (from_state[0] * rewards).sum(1),
+            "seeking_from_subgoal": (from_subgoal[0] * rewards).sum(1),
+            "task_from_state": (from_state[1] * rewards).sum(1),
+            "task_from_subgoal": (from_subgoal[1] * rewards).sum(1),
             "reach": formulas.reach_discount((from_state[0] * seeking).sum(1), (from_subgoal[0] * seeking).sum(1)),
         }
 
@@ -98,21 +104,17 @@ class SwitchPolicy(LatentPolicy):
     def subgoal(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
         candidates = plan.samples.observations[:: 1 + len(plan.samples.rewards) // _MAX_CANDIDATES]
         features = self.features(candidates)
-        latents = self.low_level_inputs(plan, observations)[:, -self.d :]
+        inputs = self.acting_inputs(plan, observations)
+        latents = plan.run(self.high_level, inputs) if self.switches else inputs[:, -self.d :]
         chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))
         return candidates[np.concatenate([(chunk @ features.T).argmax(1) for chunk in chunks])]
 
     def switching_terms_of(
-        self, latents: Tensor, observations: np.ndarray, subgoals: np.ndarray
+        self, plan: LatentPlan, observations: np.ndarray, subgoals: np.ndarray
     ) -> dict[str, np.ndarray]:
-        encoded = self.encode(subgoals)
-        terms = self.switching_terms(
-            self.encode(observations),
-            encoded,
-            self.backward_map(encoded),
-            latents.expand(len(subgoals), -1),
-            self.tensor(self.goes_on(subgoals)),
-        )
+        states, ends = self.encode(observations), self.encode(subgoals)
+        latents, goes_on = plan.latents.expand(len(ends), -1), self.tensor(self.goes_on(subgoals))
+        terms = self.switching_terms(states, ends, self.backward_map(ends), latents, plan.reward_latents, goes_on)
         return {name: term.numpy(force=True) for name, term in terms.items()}
 
     def tables(self) -> Mapping[str, np.ndarray]:
@@ -121,3 +123,7 @@ class SwitchPolicy(LatentPolicy):
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         super().set_tables(tables)
         self.high_level_ready = bool(tables.get("high_level_ready", self.high_level_ready))
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.vecdot(rows, rows) + 1e-12)[:, None]
