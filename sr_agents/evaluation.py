@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,10 +116,9 @@ def far_grid_goals(model: Any, env: gym.Env, n_episodes: int = 100, seed: int = 
 
 def region_task(model: Any, env_id: str, task: str, n_episodes: int = 10, seed: int = 0) -> list[Episode]:
     """Episodes on a task such as "regions-1", given to the model as its reward function."""
-    with make_env(env_id, task=task) as env, keeping_task(model):
+    with closing(make_env(env_id, task=task)) as env, keeping_task(model):
         model.set_task(reward=env.get_wrapper_attr("reward_function"))
-        episodes = run_episodes(model, lambda: make_env(env_id, task=task), [None] * n_episodes, seed)
-    return episodes
+        return run_episodes(model, lambda: make_env(env_id, task=task), [None] * n_episodes, seed)
 
 
 @contextmanager

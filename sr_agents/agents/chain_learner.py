@@ -20,6 +20,7 @@ from sr_agents.planning.steering_graph import steering_graph
 #: An action is judged by the progress of this many steps, since one step of a legged body shows little.
 _PROGRESS_STEPS = 4
 _LOG_WEIGHT_CAP = 3.0
+_NEAR_SHARE = 0.15
 
 
 class SteeringBatch(NamedTuple):
@@ -75,7 +76,10 @@ class ChainLearner(Learner):
     def sample(self, sampler: Sampler) -> SteeringBatch:
         policy, n = self.policy, self.settings.batch_size
         index = sampler.indices(n)
-        to_subgoal = sampler.geometric(n, self.settings.horizon).minimum(sampler.steps_left(index))
+        # Over a few steps a body mostly coasts, so most subgoals lie far enough ahead to show where it meant to go.
+        half = self.settings.horizon / 2
+        to_subgoal = sampler.geometric(n, half) + round(half) * (sampler.uniform(n) > _NEAR_SHARE)
+        to_subgoal = to_subgoal.minimum(sampler.steps_left(index))
         steps = to_subgoal.clamp(max=_PROGRESS_STEPS)
         observations = sampler.observations(index)
         whiten, projection = policy.encoder.whitener, policy.tensor(policy.projection @ policy.axes)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 from stable_baselines3.common.utils import LinearSchedule
 
-from sr_agents.agents.fb_inference import Runner
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.inference import Runner
 from sr_agents.networks import Actor
 from sr_agents.planning.action_graph import action_menu
 from sr_agents.planning.graph import LandmarkGraph

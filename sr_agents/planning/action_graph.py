@@ -1,4 +1,4 @@
-"""Landmark graphs whose choices are single actions: exact for finite data, smoothed where momentum rules out steering."""
+"""Graphs whose choices are single actions: exact for finite data, smoothed where momentum rules out steering."""
 
 from itertools import product
 
