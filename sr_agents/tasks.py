@@ -79,15 +79,16 @@ class RewardTask:
         arrived = keys = ids[data.next_rows]
         if transitions:
             taken = data.actions - data.actions.min()
-            keys = (ids[data.rows] * (taken.max() + 1) + taken) * len(states) + arrived
+            keys = 2 * ((ids[data.rows] * (taken.max() + 1) + taken) * len(states) + arrived) + data.terminated
         _, index, group, counts = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         # A state that only ever starts an episode has a reward too. It arrives from itself, with no weight.
         starts = np.setdiff1d(np.arange(len(states)), arrived)
         zeros = np.zeros(len(starts))
-        origins: tuple[np.ndarray | None, np.ndarray | None] = (None, None)
+        origins: tuple[np.ndarray, ...] = ()
         if transitions:
             previous = states[np.r_[ids[data.rows[index]], starts]]
-            origins = (previous, data.actions[np.r_[index, zeros.astype(int)]])
+            terminated = np.r_[data.terminated[index], zeros.astype(bool)]
+            origins = (previous, data.actions[np.r_[index, zeros.astype(int)]], terminated)
         rewards = np.r_[np.bincount(group, data.rewards) / counts, zeros]
         return cls(states[np.r_[arrived[index], starts]], rewards, np.r_[counts / len(data), zeros], *origins)
 

@@ -130,6 +130,49 @@ def test_stock_callbacks_logger_and_progress_bar(name, offline, tmp_path):
     assert offline or "rollout/ep_rew_mean" in tags
 
 
+@pytest.mark.parametrize(("name", "space"), CASES)
+def test_a_script_with_several_envs_repeats_and_resumes_in_every_space(name, space, tmp_path):
+    policy, make = SPACES[space]
+    callbacks = [
+        EvalCallback(make_vec_env(make, seed=0), n_eval_episodes=1, eval_freq=30, verbose=0, warn=False),
+        CheckpointCallback(30, tmp_path, save_replay_buffer=True),
+    ]
+    watched, plain = (build(name, make_vec_env(make, 2), policy).learn(64, given) for given in (callbacks, None))
+    assert same_weights(watched, plain)
+    resumed = type(plain).load(tmp_path / "rl_model_60_steps")
+    resumed.load_replay_buffer(tmp_path / "rl_model_replay_buffer_60_steps.pkl")
+    resumed.set_env(make())
+    assert resumed.learn(10, reset_num_timesteps=False).num_timesteps == len(resumed.replay_buffer) == 70
+
+
+@every_agent
+@pytest.mark.parametrize("spoilt", ["observation", "reward"])
+def test_a_non_finite_step_stops_training_and_leaves_the_model_usable(name, spoilt):
+    class Spoiler(gym.Wrapper):
+        def step(self, action):
+            observation, reward, *rest = self.env.step(action)
+            return (observation * np.nan, reward, *rest) if spoilt == "observation" else (observation, np.inf, *rest)
+
+    if spoilt == "observation" and name not in DEEP_AGENTS:
+        pytest.skip("an index cannot be NaN")
+    env = grid("coords" if name in DEEP_AGENTS else "index")
+    model, (state, _) = build(name, env).learn_offline(Dataset.collect(env, 300, seed=0), 5), env.reset(seed=0)
+    before = model.value(state)
+    model.set_env(Spoiler(env))
+    with pytest.raises(ValueError, match=f"{spoilt} .*NaN"):
+        model.learn(10)
+    assert model.value(state) == before and len(model.replay_buffer) == 300
+
+
+@every_agent
+def test_sb3s_arguments_are_taken_or_refused_by_name(name):
+    model = build(name, gamma=0.9, buffer_size=500, train_freq=(1, "episode"), gradient_steps=1).learn(60)
+    assert (model.gamma, model.buffer_size, model.replay_buffer.size()) == (0.9, 500, 60)
+    for argument in ("ent_coef", "use_sde", "replay_buffer_class", "optimize_memory_usage"):
+        with pytest.raises(ValueError, match=f"{argument} has no meaning for {name}"):
+            build(name, **{argument: None})
+
+
 @every_agent
 def test_a_callback_stops_training(name):
     assert build(name).learn(1000, StopTrainingOnMaxEpisodes(3)).num_timesteps == 60

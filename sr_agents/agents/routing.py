@@ -14,6 +14,7 @@ from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.sf_features import Features
 from sr_agents.agents.sf_networks import Critic
+from sr_agents.agents.sf_rewards import FittedReward
 from sr_agents.agents.sf_settings import SuccessorSettings
 from sr_agents.agents.sf_updates import Glide, Target, Transitions, sample_transitions
 from sr_agents.data.dataset import Dataset
@@ -74,8 +75,7 @@ class RouterPolicy(Policy[Tensor]):
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> Tensor:
         if task is samples:
             return self.features.reward_scale * torch.eye(1, self.features.size, device=self.blueprint.device)
-        no_goals = torch.zeros(0, self.settings.n_features, device=self.blueprint.device)
-        return self.features.regress(task, samples, no_goals)[0]
+        return FittedReward.of(self.features, task, samples, n_goals=0).weights
 
     @torch.no_grad()
     def appraise(self, plan: Tensor, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,27 +5,42 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
+from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf_learner import SFLearner
 from sr_agents.agents.sf_policy import SFPolicy
 from sr_agents.agents.sf_settings import SFSettings
+from sr_agents.tasks import RewardTask
+
+
+class SFExplorer(Explorer):
+    policy: SFPolicy
+
+    def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
+        return self.policy.plan_goals(goals, samples, sweep=False)  # every update would make the sweeps stale
 
 
 class SF(Agent):
     """Successor features (Barreto et al. 2017), for Discrete and Box actions. It stands in for DQN or SAC.
 
     `ψ(s, a, z) = E[Σ γ^t φ_t]` sums the features of transitions under the best policy for the reward `φ·z`. A new
-    reward is regressed on the features, `r ≈ φ·w`, and the agent takes the action of `max_z ψ(s, a, z)·w`. The env's
-    reward is one of the features, so that task is exactly linear.
+    reward is regressed on the features, `r ≈ φ·w`, and the agent takes the action of `max_z ψ(s, a, z)·w`, after
+    least-squares backups have sharpened those values. The env's reward is one of the features,
+    so that task is exactly linear.
     """
 
     settings_class = SFSettings
+    explorer_class = SFExplorer
     takes_transition_rewards = True
     policy: SFPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
         policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, SFLearner(policy, self.settings)
+
+    def forget_plans(self) -> None:
+        super().forget_plans()
+        self.policy.forget_solutions()
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""

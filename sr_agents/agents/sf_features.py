@@ -1,5 +1,6 @@
 """The features φ of a transition, and the weights `w` for which a reward is `φ·w`."""
 
+from collections.abc import Callable
 from copy import deepcopy
 
 import numpy as np
@@ -14,17 +15,15 @@ from sr_agents.agents.sf_settings import SuccessorSettings
 from sr_agents.agents.sf_updates import Transitions
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.distinct import distinct_states
 from sr_agents.data.sampling import to_array, to_tensor
 from sr_agents.losses import orthonormality_loss
 from sr_agents.networks import Whitener, mlp
-from sr_agents.tasks import RewardTask
 
 _MAX_OBSERVATION_FEATURES = 64
-_CHUNK = _N_CANDIDATE_GOALS = 1024
+_CHUNK = 1024
 #: A state is at a goal while the cosine of their learned features is within about this of 1.
-_GOAL_WIDTH = 0.02
-# The given features are preferred: the learned ones only explain what those leave.
-_RIDGE, _LEARNED_RIDGE = 1e-7, 1e-3
+_GOAL_WIDTH, _FINITE_GOAL_WIDTH = 0.1, 0.01
 
 
 class Features(nn.Module):
@@ -34,6 +33,7 @@ class Features(nn.Module):
     """
 
     reward_scale: Tensor
+    goal_width: Tensor
     #: Whether the data has any reward, and any termination.
     rewarded: Tensor
     terminates: Tensor
@@ -59,6 +59,7 @@ class Features(nn.Module):
         self.size = self.given.stop + settings.n_features
         self.learned = slice(self.given.stop, self.size)
         self.register_buffer("reward_scale", torch.ones(()))
+        self.register_buffer("goal_width", torch.tensor(_GOAL_WIDTH))
         self.register_buffer("rewarded", torch.tensor(False))
         self.register_buffer("terminates", torch.tensor(False))
 
@@ -101,58 +102,19 @@ class Features(nn.Module):
 
     def of_array(self, observations: np.ndarray) -> Tensor:
         """`of_states` for any number of observations."""
+        return self.in_chunks(self.of_states, observations)
+
+    def in_chunks(self, network: Callable[[Tensor], Tensor], observations: np.ndarray) -> Tensor:
         chunks = (observations[start : start + _CHUNK] for start in range(0, len(observations), _CHUNK))
-        return torch.cat([self.of_states(to_tensor(chunk, self.blueprint.device)) for chunk in chunks])
+        return torch.cat([network(to_tensor(chunk, self.blueprint.device)) for chunk in chunks])
 
     def of_goals(self, observations: np.ndarray) -> Tensor:
         """(n, d), the learned features alone."""
-        return self.of_array(observations)[:, self.learned.start - self.constant :]
-
-    def best_paid(self, task: RewardTask, n: int) -> Tensor:
-        """The learned features (k, d) of up to `n` states that pay more than most, none of them near another."""
-        order = np.argsort(-task.rewards, kind="stable")[:_N_CANDIDATE_GOALS]
-        order = order[: max(1, (task.rewards[order] > np.median(task.rewards)).sum())]
-        left = self.of_goals(task.observations[order])
-        chosen = left[:0]
-        while len(left) and len(chosen) < n:
-            chosen = torch.cat([chosen, left[:1]])
-            left = left[self.at_goals(left, left[:1])[:, 0] < 0.5]
-        return chosen
-
-    def regress(self, task: RewardTask, samples: RewardTask, goals: Tensor) -> tuple[Tensor, Tensor, float]:
-        """Least squares of the task's rewards on φ and on being at each of `goals` (k, d).
-
-        :return: the weights (1, size), what each goal pays besides (k,), and the share of the variance explained.
-        """
-        device, features = self.blueprint.device, self.of_array(task.observations)
-        at_goals = self.at_goals(features[:, -goals.shape[1] :], goals)
-        if task.actions is not None:
-            paid = samples.rewards if len(samples.rewards) == len(task.rewards) else np.zeros_like(task.rewards)
-            actions = to_tensor(self.blueprint.actions.encode(task.actions), device)
-            features = self.of_transitions(to_tensor(paid.astype(np.float32), device), actions, features)
-        inputs = torch.cat([features, at_goals], 1).cpu().double()  # not every device has float64
-        rewards, shares = torch.tensor(task.rewards), torch.tensor(task.weights / task.weights.sum())
-        ridge = torch.full((self.size + len(goals),), _RIDGE, dtype=torch.float64)
-        ridge[self.learned] = _LEARNED_RIDGE
-        weighted = inputs.T * shares
-        weights = torch.linalg.solve(weighted @ inputs + ridge[-len(weighted) :].diag(), weighted @ rewards)
-        variance = float(shares @ (rewards - shares @ rewards).square())
-        explained = 1 - float(shares @ (inputs @ weights - rewards).square()) / variance if variance > 1e-12 else 1.0
-        weights = functional.pad(weights.float(), (len(ridge) - len(weights), 0)).to(device)
-        return weights[None, : self.size], weights[self.size :], explained
-
-    def concerns(self, task: RewardTask, explained: float) -> list[str]:
-        # A narrow reward of states is mostly unexplained too, but there the blurred one still leads to the right place.
-        if task.actions is None or explained > 0.5:
-            return []
-        return [
-            f"The features explain only {explained:.0%} of this reward's variance, so the policy may be poor; "
-            "pass features= in which it is linear, or train on it as the env's reward."
-        ]
+        return self.in_chunks(lambda states: self.embed(self.encoder(states)), observations)
 
     def at_goals(self, learned: Tensor, goals: Tensor) -> Tensor:
         """(n, k): 1 where a state's learned features are a goal's, and nearly 0 a short way off."""
-        return ((learned @ goals.mT / goals.shape[-1] - 1) / _GOAL_WIDTH).clamp(-30, 0).exp()
+        return ((learned @ goals.T / goals.shape[1] - 1) / self.goal_width).clamp(-30, 0).exp()
 
     def goal_tasks(self, goals: Tensor) -> Tensor:
         """The tasks of staying at `goals` (k, d), as `Generalist` takes them."""
@@ -168,12 +130,11 @@ class Features(nn.Module):
         weights[:, self.constant] *= self.terminates
         return weights
 
-    def in_user_units(self, successors: Tensor) -> Tensor:
-        """From sums (..., size) of φ to those of the user's features, or else of the learned ones."""
-        if self.whitener is None:
-            return successors[..., self.learned]
-        steps = successors[..., self.constant, None]
-        return successors[..., self.given] * self.whitener.scale + steps * self.whitener.mean
+    def public(self, observations: np.ndarray) -> Tensor:
+        """The user's features in their own units, or else the learned ones."""
+        if self.function is None:
+            return self.of_goals(observations)
+        return to_tensor(self._call(observations), self.blueprint.device)
 
     def statistics(self) -> list[Tensor]:
         """The means and scales that `fit` sets."""
@@ -186,6 +147,7 @@ class Features(nn.Module):
         if self.whitener is not None:
             self.whitener.fit(self._call(states[:: 1 + len(states) // 20_000]))
         self.reward_scale.fill_(float(np.sqrt(np.square(rewards, dtype=float).mean())) or 1.0)
+        self.goal_width.fill_(_GOAL_WIDTH if distinct_states(states) is None else _FINITE_GOAL_WIDTH)
         self.rewarded.fill_(bool(rewards.any()))
         self.terminates.fill_(bool(data.terminated.any()))
 

@@ -1,6 +1,7 @@
 """How `SF` trains: temporal differences on ψ, for the training reward and for randomly drawn tasks."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
-from sr_agents.agents.sf_generalist import best_actions, evaluate, rewards_of
+from sr_agents.agents.sf_generalist import Generalist, best_actions, evaluate, rewards_of
 from sr_agents.agents.sf_policy import SFPolicy
 from sr_agents.agents.sf_settings import SFSettings
 from sr_agents.agents.sf_updates import Glide, Target, Transitions, sample_transitions
@@ -17,6 +18,8 @@ from sr_agents.data.sampling import Sampler
 
 #: Each update trains on this many goals and this many random rewards.
 _N_GOALS, _N_MIXTURES = 40, 24
+#: Env steps for each update, except for the training reward with Box actions, where every step gets one.
+_STEPS_PER_UPDATE = 4
 _TARGET_NOISE = 0.1
 #: Keeps the actor's tanh from saturating, where it would stop learning.
 _SATURATION_PENALTY = 1e-3
@@ -31,7 +34,7 @@ class SFLearner(Learner):
         super().__init__()
         self.policy, self.settings, self.features = policy, settings, policy.features
         self.actions, specialist = policy.blueprint.actions, policy.specialist
-        self.train_freq = 4 if self.actions.discrete else 1
+        self.train_freq = _STEPS_PER_UPDATE if self.actions.discrete else 1
         self.modules["specialist"] = self.specialist_target = Target(specialist.critic)
         self.modules["generalist"] = self.generalist_target = Target(policy.generalist)
         self.descents["reward"] = Descent([*specialist.critic.parameters(), *policy.encoder.parameters()])
@@ -43,14 +46,15 @@ class SFLearner(Learner):
     @property
     def phases(self) -> Sequence[Phase]:
         if not self.features.rewarded:
-            return [Phase("transfer", 1, self.sample_tasks, self.update_transfer)]
+            interval = _STEPS_PER_UPDATE // self.train_freq
+            return [Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval)]
         return [
-            Phase("reward", 1, self.sample_returns, self.update_reward),
+            Phase("reward", 3, self.sample_returns, self.update_reward),
             Phase("transfer", 1, self.sample_tasks, self.update_transfer, self.settings.transfer_interval),
         ]
 
     def default_budget(self, data: Dataset) -> int:
-        return 16_000 if data.rewards.any() else 8_000
+        return 12_000 if data.rewards.any() else 3_000
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         with self.glide.refitting(at_once=not (self.specialist_target.n_updates or self.generalist_target.n_updates)):
@@ -95,7 +99,7 @@ class SFLearner(Learner):
         for kind, emphasis in zip(kinds, (float(features.rewarded), 0.5, 3.0, 1.0), strict=True):
             weights[:, kind] *= emphasis * sampler.uniform(_N_MIXTURES, 1) ** 4 / max(kind.stop - kind.start, 1) ** 0.5
         probes = functional.pad(functional.normalize(sampler.normal(_N_MIXTURES + _N_GOALS, features.size)), (0, 1))
-        return sample_transitions(sampler, self.settings.batch_size, self.policy.transfer_gamma), weights, probes
+        return sample_transitions(sampler, self.settings.batch_size, self.settings.gamma), weights, probes
 
     def update_transfer(self, sampled: tuple[Transitions, Tensor, Tensor]) -> Metrics:
         """Q-learning on every pair of a transition and a task. A random probe `ψ·w` stands for the rest of ψ."""
@@ -107,7 +111,7 @@ class SFLearner(Learner):
             weights = torch.stack([rewards_of(tasks), probes[: len(tasks)]])
             paid = (phi @ weights[..., :-1].mT).transpose(0, 1).contiguous()  # (n, 2, tasks)
             paid[:, 0, len(mixtures) :] += features.at_goals(phi[:, features.learned], goals)
-            target = self.generalist_target.network
+            target = cast(Generalist, self.generalist_target.network)
             ahead = (target.of_states(there) @ target.of_tasks(tasks, weights).flatten(0, 1).T).unflatten(2, (2, -1))
             ahead = evaluate(ahead, best_actions(ahead[:, :, :1], self.actions), self.actions)
             targets = paid + batch.discounts[:, None, None] * ahead

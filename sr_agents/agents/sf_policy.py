@@ -1,6 +1,8 @@
-"""How `SF` acts: greedily for the training reward or a goal, and by GPI for a new reward."""
+"""How `SF` acts: greedily for the training reward, and by GPI and least-squares backups for any other task."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,31 +11,32 @@ from torch.nn import functional
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.sf_features import Features
-from sr_agents.agents.sf_generalist import Generalist, best_actions, evaluate, rewards_of
+from sr_agents.agents.sf_generalist import Generalist, best_actions, evaluate
 from sr_agents.agents.sf_networks import Specialist
+from sr_agents.agents.sf_rewards import FittedReward
 from sr_agents.agents.sf_settings import SFSettings
+from sr_agents.agents.sf_sweeps import Sweeper
 from sr_agents.networks import Actor
 from sr_agents.tasks import RewardTask
 
-
-@dataclass(frozen=True)
-class SFPlan:
-    """The reward is `φ·weights` plus `pay` at each of `goals`. A row is for all observations, or for one each."""
-
-    #: (1, size)
-    weights: Tensor
-    #: (rows, k, d) and (k,)
-    goals: Tensor
-    pay: Tensor
-    #: (rows, policies, size + 1): the tasks whose policies GPI compares.
-    tasks: Tensor
-    #: (rows, rank, policies): each one's factor for the value of this reward.
-    factors: Tensor
-    concerns: list[str] = field(default_factory=list)
+_MAX_KEPT_GOALS = 1024
 
 
-class SFPolicy(Policy[SFPlan | RewardTask]):
-    """The plan for the training reward, which has a network of its own, is just the samples that it labels."""
+@dataclass(eq=False)
+class Solution:
+    """One task. With neither `factors` nor `swept` it is the training reward, which has a network of its own."""
+
+    samples: RewardTask
+    reward: FittedReward | None = None
+    #: (rank, policies): the task's side of `ψ·w` for each policy that GPI compares.
+    factors: Tensor | None = None
+    #: Results of `Sweeper`: the values, and on demand the successor features.
+    swept: Tensor | None = None
+    successors: Tensor | None = None
+
+
+class SFPolicy(Policy[list[Solution]]):
+    """A plan is one solution for all observations, or one for each."""
 
     def __init__(self, blueprint: Blueprint, settings: SFSettings) -> None:
         super().__init__(blueprint)
@@ -42,106 +45,132 @@ class SFPolicy(Policy[SFPlan | RewardTask]):
         self.generalist = Generalist(self.features.encoder.width, self.features.size, blueprint.actions, settings)
         self.encoder = blueprint.encoder(settings)
         self.specialist = Specialist(self.encoder.width, blueprint.actions, settings)
+        self._sweeper: Sweeper | None = None
+        self._goals: dict[bytes, Solution] = {}
 
-    @property
-    def transfer_gamma(self) -> float:
-        # A greedy choice among Discrete actions is lost once one step changes the value by less than its error.
-        gamma = self.settings.gamma
-        return self.settings.transfer_gamma or (min(gamma, 0.95) if self.blueprint.actions.discrete else gamma)
-
-    @torch.no_grad()
-    def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> SFPlan:
-        places = self.features.of_goals(goals)
-        tasks = self.features.goal_tasks(places)
-        factors = self.generalist.of_tasks(tasks, rewards_of(tasks))
-        weights = places.new_zeros(1, self.features.size)
-        return SFPlan(weights, places[:, None], places.new_ones(1), tasks[:, None], factors[..., None])
+    def forget_solutions(self) -> None:
+        if self._sweeper is not None or self._goals:
+            self._sweeper, self._goals = None, {}
 
     @torch.no_grad()
-    def plan_reward(self, task: RewardTask, samples: RewardTask) -> SFPlan | RewardTask:
+    def plan_goals(self, goals: np.ndarray, samples: RewardTask, sweep: bool = True) -> list[Solution]:
+        if len(self._goals) > max(_MAX_KEPT_GOALS, len(goals)):
+            self._goals.clear()
+        solved = self._goals if sweep else {}
+        for goal in goals[:, None]:
+            if goal.tobytes() not in solved:
+                solved[goal.tobytes()] = self._solve(FittedReward.of_goal(self.features, goal), samples, sweep)
+        return [solved[goal.tobytes()] for goal in goals[:, None]]
+
+    @torch.no_grad()
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> list[Solution]:
         if task is samples or _is_training_reward(task, samples):
-            return samples
-        # GPI compares the best policy for `φ·weights` with those that go to the best-paid states.
-        features = self.features
-        goals = features.best_paid(task, self.settings.n_policies - 1)
-        weights, pay, explained = features.regress(task, samples, goals)
-        tasks = torch.cat([features.reward_tasks(weights), features.goal_tasks(goals)])
-        rewards = torch.cat(
-            [features.decisive(weights).expand(len(tasks), -1), functional.pad(pay, (1, 0))[:, None]], 1
-        )
-        factors = self.generalist.of_tasks(tasks, rewards).T
-        return SFPlan(weights, goals[None], pay, tasks[None], factors[None], features.concerns(task, explained))
-
-    def concerns(self, plan: SFPlan | RewardTask) -> list[str]:
-        return plan.concerns if isinstance(plan, SFPlan) else []
+            return [Solution(samples)]
+        return [self._solve(FittedReward.of(self.features, task, samples, self.settings.n_policies - 1), samples, True)]
 
     def act(
-        self, plan: SFPlan | RewardTask, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+        self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        discrete = self.blueprint.actions.discrete
         with torch.inference_mode():
-            if isinstance(plan, SFPlan):
-                actions = self._improve(plan, self._states(observations))[0].numpy(force=True)
-                actions = actions[:, 0] if discrete else actions
-            else:
-                actions = self.specialist(self.encoder(self.tensor(observations))).numpy(force=True)
-        if rng is None or discrete:
+            actions = _by_solution(self._best_actions, plan, observations)
+        if rng is None or self.blueprint.actions.discrete:
             return actions
         return (actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)).clip(-1, 1)
 
-    def value(self, plan: SFPlan | RewardTask, observations: np.ndarray) -> np.ndarray:
+    def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         ahead = self.q_values(plan, observations).reshape(len(observations), -1).max(1)
-        if isinstance(plan, SFPlan):
-            weights, goals, pay, gamma = plan.weights, plan.goals, plan.pay, self.transfer_gamma
-        else:
-            places = self.features.best_paid(plan, self.settings.n_policies - 1)
-            arrivals = RewardTask(plan.observations, plan.rewards, plan.weights)
-            weights, pay, _ = self.features.regress(arrivals, plan, places)
-            goals, gamma = places[None], self.settings.gamma
-        phi = self.features.of_array(observations)
-        at_goals = self.features.at_goals(phi[:, None, -self.settings.n_features :], goals)[:, 0]
-        here = phi @ weights[0, self.features.constant :] + at_goals @ pay
-        return here.numpy(force=True) + gamma * ahead
+        return _by_solution(self._arrival_rewards, plan, observations) + self.settings.gamma * ahead
 
-    def q_values(self, plan: SFPlan | RewardTask, observations: np.ndarray) -> np.ndarray:
+    def q_values(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions), or (n,) for the best continuous action."""
-        discrete = self.blueprint.actions.discrete
-        if not isinstance(plan, SFPlan):
+        return _by_solution(self._q_values, plan, observations)
+
+    def successor_features(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
+        """(n, actions, d), or (n, d) for the best continuous action."""
+        return _by_solution(self._successor_features, plan, observations)
+
+    def _solve(self, reward: FittedReward, samples: RewardTask, sweep: bool) -> Solution:
+        # GPI (Barreto et al. 2017) compares the policies that go to each goal, and the best one for `φ·weights`.
+        features, tasks, pay = self.features, self.features.goal_tasks(reward.goals), reward.pay
+        if reward.task is not None:
+            tasks, pay = torch.cat([features.reward_tasks(reward.weights), tasks]), functional.pad(pay, (1, 0))
+        weights = torch.cat([features.decisive(reward.weights).expand(len(tasks), -1), pay[:, None]], 1)
+        solution = Solution(samples, reward, self.generalist.of_tasks(tasks, weights).T)
+        if sweep and self.settings.n_sweeps:
+            sweeper = self._sweeper_of(samples)
+            if reward.task is not None and reward.task.actions is not None:
+                rewards = reward.task.rewards[sweeper.rows]
+            else:
+                rewards = reward.on_arrival(sweeper.arrivals)
+            if reward.task is None:
+                rewards /= rewards.max()  # the nearest sample stands for a goal that is not among them
+            values = self._q_values(solution, sweeper.arrivals).reshape(len(rewards), -1).max(1)
+            solution.swept = sweeper.improve(rewards, self.tensor(values), self.settings.n_sweeps)
+        return solution
+
+    def _sweeper_of(self, samples: RewardTask) -> Sweeper:
+        if self._sweeper is None:
+            self._sweeper = Sweeper(self._hidden, samples, self.blueprint.actions, self.settings.gamma)
+        return self._sweeper
+
+    def _hidden(self, observations: np.ndarray) -> Tensor:
+        return self.features.in_chunks(lambda batch: self.generalist.hidden(self.features.encoder(batch)), observations)
+
+    def _coefficients(self, solution: Solution, observations: np.ndarray) -> Tensor:
+        """(n, 1 + terms, policies)"""
+        if solution.swept is not None:
+            return (self._sweeper_of(solution.samples).basis(observations) @ solution.swept)[..., None]
+        encoded = self.features.in_chunks(self.features.encoder, observations)
+        return self.generalist.of_states(encoded) @ solution.factors  # type: ignore[operator]
+
+    def _best_actions(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
+        codec = self.blueprint.actions
+        if solution.factors is None:
+            return self.specialist(self.encoder(self.tensor(observations))).numpy(force=True)
+        actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
+        if coefficients.shape[2] > 1:
+            actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
+        return actions.numpy(force=True)[:, 0, 0] if codec.discrete else actions.numpy(force=True)[..., 0]
+
+    def _q_values(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
+        codec = self.blueprint.actions
+        if solution.factors is None:
             encoded = self.encoder(self.tensor(observations))
-            values = self.specialist.critic(encoded, None if discrete else self.specialist(encoded))[..., 0]
+            values = self.specialist.critic(encoded, None if codec.discrete else self.specialist(encoded))[..., 0]
             return (values * self.features.reward_scale).numpy(force=True)
-        if discrete:
-            values = _for_each_action(self._states(observations) @ plan.factors).amax(2)
-        else:
-            values = self._improve(plan, self._states(observations))[1]
-        constant = (plan.weights - self.features.decisive(plan.weights)).sum()
-        return (values + constant / (1 - self.transfer_gamma)).numpy(force=True)
-
-    def successor_features(self, plan: SFPlan | RewardTask, observations: np.ndarray) -> np.ndarray:
-        """(n, actions, d), or (n, d) for the best continuous action, under the policy that GPI picks there."""
-        features, codec, states = self.features, self.blueprint.actions, self._states(observations)
-        axes = torch.eye(features.size, features.size + 1, device=self.blueprint.device)
-        if isinstance(plan, SFPlan):
-            tasks = plan.tasks.expand(len(states), -1, -1)[torch.arange(len(states)), self._improve(plan, states)[2]]
-        else:
-            tasks = axes[:1]
-        factors = self.generalist.of_tasks(tasks, axes[:, None]).permute(1, 2, 0)
+        coefficients = self._coefficients(solution, observations)
         if codec.discrete:
-            successors = _for_each_action(states @ factors)
+            values = _for_each_action(coefficients).amax(2)
         else:
-            actions = self.tensor(self.act(plan, observations, np.empty(0), None))
-            successors = evaluate(states @ factors, actions[..., None], codec)
-        return features.in_user_units(successors).numpy(force=True)
+            values = evaluate(coefficients, best_actions(coefficients, codec), codec).amax(1)
+        if solution.swept is None and solution.reward is not None:
+            weights = solution.reward.weights
+            values = values + (weights - self.features.decisive(weights)).sum() / (1 - self.settings.gamma)
+        return values.numpy(force=True)
 
-    def _states(self, observations: np.ndarray) -> Tensor:
-        return self.generalist.of_states(self.features.encoder(self.tensor(observations)))
+    def _arrival_rewards(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
+        if solution.reward is None:
+            samples = solution.samples
+            arrivals = RewardTask(samples.observations, samples.rewards, samples.weights)
+            solution.reward = FittedReward.of(self.features, arrivals, samples, n_goals=0)
+        return solution.reward.on_arrival(observations)
 
-    def _improve(self, plan: SFPlan, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """GPI (Barreto et al. 2017): the action that is best under any of the policies, its value, and that policy."""
-        coefficients, codec = states @ plan.factors, self.blueprint.actions
-        actions = best_actions(coefficients, codec)
-        values, policies = evaluate(coefficients, actions, codec).max(1)
-        return actions.take_along_dim(policies[:, None, None], 2)[..., 0], values, policies
+    def _successor_features(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
+        sweeper, codec = self._sweeper_of(solution.samples), self.blueprint.actions
+        if solution.successors is None:
+            next_actions = self._best_actions(solution, sweeper.arrivals)
+            solution.successors = sweeper.successors(self.features.public(sweeper.arrivals), next_actions)
+        coefficients = torch.tensordot(sweeper.basis(observations), solution.successors, 1)
+        if codec.discrete:
+            return _for_each_action(coefficients).numpy(force=True)
+        actions = self.tensor(self._best_actions(solution, observations))
+        return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
+
+
+def _by_solution(function: Callable[[Solution, np.ndarray], Any], plan: list[Solution], rows: np.ndarray) -> np.ndarray:
+    if len(plan) == 1:
+        return function(plan[0], rows)
+    return np.concatenate([function(solution, row) for solution, row in zip(plan, rows[:, None], strict=True)])
 
 
 def _for_each_action(coefficients: Tensor) -> Tensor:

@@ -52,9 +52,9 @@ class SFSettings(SuccessorSettings):
     #: The length of returns for the training reward. None: online, 5 for Discrete actions and 3 for Box; offline, 1.
     n_steps: int | None = None
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
-    transfer_interval: int = 4
-    #: The discount of every task but the training reward. None is `gamma`, but at most 0.95 for Discrete actions.
-    transfer_gamma: float | None = None
+    transfer_interval: int = 8
+    #: How many least-squares backups sharpen GPI's values for a new task. With 0 the agent acts by GPI alone.
+    n_sweeps: int = 200
     #: How many products of a state's factor and a task's factor make up ψ.
     rank: int = 64
     #: How many policies GPI compares for a new reward.
@@ -66,7 +66,6 @@ class SFSettings(SuccessorSettings):
         super().__post_init__()
         self.require_whole("transfer_interval", "rank", "n_policies")
         self.require_between("bc_weight", 0)
-        if self.transfer_gamma is not None:
-            self.require_between("transfer_gamma", 0, 1, closed=False)
+        self.require_whole("n_sweeps", least=0)
         if self.n_steps is not None:
             self.require_whole("n_steps")

@@ -1,0 +1,81 @@
+"""Least-squares Bellman backups over the sample transitions, with the trained network's hidden units as a fixed basis.
+
+The network's own ψ is an average over all tasks. A few linear solves sharpen it for one, and change no weight.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sr_agents.agents.sf_generalist import action_terms, best_actions, evaluate, n_action_terms
+from sr_agents.data.codec import ActionCodec
+from sr_agents.data.distinct import distinct_states
+from sr_agents.tasks import RewardTask
+
+_MAX_TRANSITIONS, _MAX_UNKNOWNS = 20_000, 1_600
+#: For the part that all actions share, and for the rest. Where states repeat there is little to overfit.
+_RIDGES, _FINITE_RIDGES = (1e-5, 3e-3), (1e-8, 1e-8)
+
+
+class Sweeper:
+    """Its results are matrices (basis size, 1 + terms, ...), so that `basis(s) @ result` are `coefficients`."""
+
+    def __init__(
+        self, hidden: Callable[[np.ndarray], Tensor], samples: RewardTask, codec: ActionCodec, gamma: float
+    ) -> None:
+        assert samples.previous is not None and samples.actions is not None and samples.terminated is not None
+        self._hidden, self._codec, self._gamma = hidden, codec, gamma
+        self._size = max(_MAX_UNKNOWNS // (1 + n_action_terms(codec)), 2)
+        real = np.flatnonzero(samples.weights)
+        #: Which of the samples are swept, and the observations that they arrive in.
+        self.rows = rows = real[np.linspace(0, len(real) - 1, min(len(real), _MAX_TRANSITIONS)).astype(int)]
+        self.arrivals = samples.observations[rows]
+        self._here, self._there = (_exact(self.basis(states)) for states in (samples.previous[rows], self.arrivals))
+        self._terms = self._terms_of(codec.encode(samples.actions[rows]))
+        self._shares = torch.tensor(samples.weights[rows] / samples.weights[rows].sum())
+        self._discounts = torch.tensor(gamma * (1 - samples.terminated[rows].astype(float)))
+        inputs = self._inputs(self._here, self._terms)
+        shared, rest = _RIDGES if distinct_states(self.arrivals) is None else _FINITE_RIDGES
+        ridges = torch.tensor([shared] + [rest] * n_action_terms(codec)).repeat_interleave(self._here.shape[1])
+        self._gram = inputs.T * self._shares @ inputs + ridges.diag()
+        self._inverse = torch.linalg.inv(self._gram)
+
+    def basis(self, observations: np.ndarray) -> Tensor:
+        return functional.pad(self._hidden(observations)[:, 1 - self._size :], (0, 1), value=1.0)
+
+    def improve(self, rewards: np.ndarray, values: Tensor, n_sweeps: int) -> Tensor:
+        """Fitted Q-iteration (Ernst et al. 2005) for `rewards`, from first estimates of the `values` of `arrivals`."""
+        # No true value lies outside these bounds, and within them the iteration cannot run away.
+        extremes = np.outer(
+            [rewards.min(), rewards.max()], [1 / (1 - self._gamma), 1 / (1 - self._discounts.min().item())]
+        )
+        device, paid, values = values.device, torch.tensor(rewards), _exact(values)
+        for _ in range(n_sweeps):
+            targets = self._shares * (paid + self._discounts * values.clamp(extremes.min(), extremes.max()))
+            moments = (self._terms.T * targets) @ self._here
+            result = (self._inverse @ moments.flatten()).view_as(moments).T
+            coefficients = self._there @ result
+            values = evaluate(coefficients, best_actions(coefficients, self._codec), self._codec)
+        return result.float().to(device)
+
+    def successors(self, features: Tensor, next_actions: np.ndarray) -> Tensor:
+        """Least-squares TD (Bradtke and Barto 1996): the sums of `features` (n, d), if `next_actions` are taken."""
+        ahead = self._inputs(self._there * self._discounts[:, None], self._terms_of(next_actions))
+        weighted = self._inputs(self._here, self._terms).T * self._shares
+        result = torch.linalg.solve(self._gram - weighted @ ahead, weighted @ _exact(features))
+        return result.float().to(features.device).unflatten(0, (self._terms.shape[1], -1)).transpose(0, 1)
+
+    def _terms_of(self, actions: np.ndarray) -> Tensor:
+        return functional.pad(action_terms(torch.tensor(actions), self._codec), (1, 0), value=1.0).double()
+
+    @staticmethod
+    def _inputs(basis: Tensor, terms: Tensor) -> Tensor:
+        return (terms[:, :, None] * basis[:, None]).flatten(1)
+
+
+def _exact(values: Tensor) -> Tensor:
+    # Normal equations lose half their digits, so they need float64, which not every device has.
+    return values.cpu().double()

@@ -1,0 +1,29 @@
+"""Exploration where there are no rewards, against a random walk."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+
+from sr_agents import SF, Dataset
+
+NO_UPDATES = {"gradient_steps": 0, "learning_starts": 200, "seed": 0}
+
+
+def n_cells(data, size=1):
+    return len(np.unique(np.round(data.states / size), axis=0))
+
+
+@pytest.mark.parametrize(("obs_type", "n_envs"), [("index", 1), ("coords", 3)])
+def test_a_maze_with_one_start_is_covered(obs_type, n_envs):
+    def maze():
+        return gym.make("SR/SmallMaze-v0", obs_type=obs_type, start=(1, 1))
+
+    model = SF("MlpPolicy", make_vec_env(maze, n_envs), **NO_UPDATES).learn(1500)
+    assert n_cells(Dataset.collect(maze(), 1500, seed=0)) < n_cells(model.replay_buffer) == len(maze().unwrapped.cells)
+
+
+def test_a_continuous_maze_is_covered_far_better_than_at_random():
+    env = gym.wrappers.TransformReward(gym.make("SR/pointmaze-large-v0"), lambda reward: 0.0)
+    model = SF("MlpPolicy", env, **NO_UPDATES).learn(4000)
+    assert n_cells(model.replay_buffer, 4) > 3 * n_cells(Dataset.collect(env, 4000, seed=0), 4)
