@@ -95,7 +95,11 @@ class LatentLearner(Learner):
     def fit_whitener(self) -> None:
         """New statistics change what every network sees, so they wait until `F` and `B` are about to train."""
         if self._unfitted_states is not None:
-            self.policy.encoder.plain.whitener.fit(self._unfitted_states)
+            encoder = self.policy.encoder
+            encoder.plain.whitener.fit(self._unfitted_states)
+            # Where one step crosses a whole wave, to a state never seen before, waves only make the values rough.
+            if encoder.n_waves and (self.n_steps > 1 or distinct_states(self._unfitted_states) is not None):
+                encoder.amplitude.fill_(1)
             self._unfitted_states = None
 
     def sample_steps(self, sampler: Sampler) -> Steps:
@@ -153,8 +157,8 @@ class LatentLearner(Learner):
         latents = self.policy.as_latents(
             torch.cat([futures, features.roll(1, 0)[len(futures) : n - n_random], mixtures])
         )
-        # Half of the random rewards also depend on the action.
-        latents[n - n_random // 2 :, d:] = noise[: n_random // 2, d:]
+        # Half of the random rewards also depend on the action, some of them mostly.
+        latents[n - n_random // 2 :, d:] = noise[: n_random // 2, d:] ** 3
         if self._reward_range:
             latents[::2] = self.reward_latent
         return on_sphere(latents, d)

@@ -27,6 +27,7 @@ class WavyEncoder(nn.Module):
 
     frequencies: Tensor
     phases: Tensor
+    amplitude: Tensor
 
     def __init__(self, encoder: Encoder, n_waves: int) -> None:
         super().__init__()
@@ -37,21 +38,20 @@ class WavyEncoder(nn.Module):
         # The more inputs, the slower the waves, or they would be noise.
         self.register_buffer("frequencies", torch.randn(inputs, self.n_waves) * _FREQUENCY / inputs)
         self.register_buffer("phases", 2 * math.pi * torch.rand(self.n_waves))
+        #: 0 until the learner finds that the data needs them.
+        self.register_buffer("amplitude", torch.zeros(()))
 
     def forward(self, observations: Tensor) -> Tensor:
         plain = self.plain.once_each(observations)
         if not self.n_waves:
             return plain
-        return torch.cat([plain, torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
+        return torch.cat([plain, self.amplitude * torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
 
     def on_arrays(self) -> Callable[[np.ndarray], list[np.ndarray]]:
         """`forward` for batches from the codec, as a function that gives its two parts."""
-        of_array, frequencies, phases = (
-            self.plain.of_array,
-            self.frequencies.numpy(force=True),
-            self.phases.numpy(force=True),
-        )
-        return lambda observations: [plain := of_array(observations), np.sin(plain @ frequencies + phases)]
+        of_array = self.plain.of_array
+        amplitude, frequencies, phases = (x.numpy(force=True) for x in (self.amplitude, self.frequencies, self.phases))
+        return lambda observations: [plain := of_array(observations), amplitude * np.sin(plain @ frequencies + phases)]
 
 
 class ForwardMap(nn.Module):
@@ -104,15 +104,19 @@ class DuelingForwardMap(ForwardMap):
 
 
 class BackwardMap(nn.Module):
-    """`B`: encoded observations to (n, d), of length `√d`."""
+    """`B`: encoded observations to (n, d), of length `√d`.
 
-    def __init__(self, inputs: int, settings: LatentSettings) -> None:
+    With `constant`, the first entry is always 1, so that a reward for merely lasting is expressed exactly.
+    """
+
+    def __init__(self, inputs: int, settings: LatentSettings, constant: bool) -> None:
         super().__init__()
-        self.d = settings.latent_dim
-        self.layers = mlp(inputs, settings.net_arch, self.d, settings.activation, layer_norm=True)
+        self.n_fixed, self.n_learned = int(constant), settings.latent_dim - constant
+        self.layers = mlp(inputs, settings.net_arch, self.n_learned, settings.activation, layer_norm=True)
 
     def forward(self, states: Tensor) -> Tensor:
-        return on_sphere(self.layers(states), self.d)
+        learned = on_sphere(self.layers(states), self.n_learned)
+        return functional.pad(learned, (1, 0), value=1.0) if self.n_fixed else learned
 
 
 class LatentActor(Actor):
@@ -137,6 +141,13 @@ class LatentActor(Actor):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.combine(self.layers(inputs), inputs)
+
+    def log_likelihoods(self, inputs: Tensor, actions: Tensor) -> Tensor:
+        """`log_likelihood` under each copy, (n, copies)."""
+        outputs = self(inputs).unflatten(1, (self.copies, -1))
+        if self.discrete:
+            return outputs.log_softmax(2).gather(2, actions[:, None, None].expand(-1, self.copies, 1))[..., 0]
+        return -0.5 * (outputs - actions[:, None]).square().sum(2)
 
     def combine(self, outputs: Array, inputs: Array) -> Array:
         """Logits or mean actions, from the outputs of `layers`."""

@@ -61,13 +61,15 @@ class LatentPolicy(Policy[LatentPlan]):
     precision: Tensor
     shortcut: Tensor
 
-    def __init__(self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0) -> None:
+    def __init__(
+        self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0, constant: bool = True
+    ) -> None:
         super().__init__(blueprint)
         self.settings, self.d = settings, settings.latent_dim
         #: The length of `F` and `z`.
         self.size = self.d + n_action_features
         self.encoder = WavyEncoder(blueprint.encoder(settings), settings.n_fourier_features)
-        self.backward_map = BackwardMap(self.encoder.width, settings)
+        self.backward_map = BackwardMap(self.encoder.width, settings, constant)
         #: A running estimate of `C`, and `C⁻¹ / d`. The entries for actions stay those of the identity.
         self.register_buffer("covariance", torch.eye(self.size))
         self.register_buffer("precision", torch.eye(self.size) / self.d)

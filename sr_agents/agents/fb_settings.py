@@ -21,7 +21,7 @@ class LatentSettings(DeepSettings):
     annealing: float = 0.5
     #: `d`, the length of `F`, `B` and `z`.
     latent_dim: int = 64
-    #: Random sine waves of the observation that join it, if it is at most 32 numbers, some of them real.
+    #: Random sine waves that join an observation of up to 32 real numbers, if it moves slowly or keeps repeating.
     n_fourier_features: int = 64
     #: How many copies of `F` are trained and averaged.
     n_heads: int = 1
@@ -41,7 +41,7 @@ class LatentSettings(DeepSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_whole("latent_dim", least=2)
+        self.require_whole("latent_dim", least=3)
         self.require_whole("batch_size", least=8)
         self.require_whole("n_heads", *(() if self.n_steps is None else ("n_steps",)))
         self.require_whole("n_peaks", "n_fourier_features", least=0)
@@ -79,7 +79,7 @@ class FBPiSwitchSettings(LatentSettings):
     #: What multiplies the advantage in each level's weights.
     low_temperature: float = 2.0
     high_temperature: float = 2.0
-    #: Continuous actions go this many times further from the data's mean action than the weighted regression alone.
+    #: The low level goes this many times further from the data's own policy than the weighted regression alone.
     guidance: float = 2.0
     #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
     task_blend: float = 1.0

@@ -81,17 +81,13 @@ class TwoStageLearner(LatentLearner):
 
     def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:
         policy, inputs = self.policy, torch.cat([states.detach(), latents], 1)
-        plain: Tensor | float = 0.0
-        if policy.guided:
-            means = policy.low_level(inputs).unflatten(1, (2, -1))
-            log_likelihood, plain = (-0.5 * (means - actions[:, None]).square().sum(2)).unbind(1)
-            plain = -plain.mean()
-        else:
-            log_likelihood = policy.low_level.log_likelihood(inputs, actions)
+        weighted, *plain = policy.low_level.log_likelihoods(inputs, actions).unbind(1)
         temperature, cap = self.settings.low_temperature, self.log_weight_cap
         # Online, stage 2 runs alongside and keeps up.
         policy.high_level_ready &= not self.offline and self.settings.high_level == "learned"
-        loss = losses.advantage_weighted_loss(log_likelihood, advantage, temperature, cap) + plain
+        loss = losses.advantage_weighted_loss(weighted, advantage, temperature, cap) - sum(
+            each.mean() for each in plain
+        )
         return self.descents["low level"].step(loss)
 
     def sample_stage_2(self, sampler: Sampler) -> Subgoals:

@@ -23,13 +23,14 @@ class SwitchPolicy(LatentPolicy):
     settings: FBPiSwitchSettings
 
     def __init__(self, blueprint: Blueprint, settings: FBPiSwitchSettings) -> None:
-        super().__init__(blueprint, settings)
-        inputs, paper = self.encoder.width + self.d, settings.recipe == "paper"
+        paper = settings.recipe == "paper"
+        super().__init__(blueprint, settings, constant=not paper)
+        inputs = self.encoder.width + self.d
         #: The paper's `F` counts the state that it is in. The CPU recipe's starts at the next one.
         self.counts_current_state = paper
         self.forward_map = ForwardMap(self.encoder.width, self.d, settings, has_shortcut=not paper)
         #: Whether the low level also regresses the data's actions with no weights, in order to move away from them.
-        self.guided = settings.guidance > 0 and not blueprint.actions.discrete
+        self.guided = settings.guidance > 0
         self.low_level = LatentActor(inputs, self.d, blueprint.actions, settings, not paper, 1 + self.guided)
         self.high_level = mlp(inputs, settings.net_arch, self.d, settings.activation)
         #: Whether the high level has been trained since `B` last changed.
@@ -44,7 +45,7 @@ class SwitchPolicy(LatentPolicy):
         outputs = actor.combine(plan.run(actor.layers, inputs), inputs)
         if self.guided:
             weighted, plain = outputs[:, : outputs.shape[1] // 2], outputs[:, outputs.shape[1] // 2 :]
-            outputs = (weighted + self.settings.guidance * (weighted - plain)).clip(-1, 1)
+            outputs = weighted + self.settings.guidance * (weighted - plain)
         return actor.choose(outputs, rng)
 
     @property
