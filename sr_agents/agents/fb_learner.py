@@ -71,7 +71,7 @@ class LatentLearner(Learner):
         self._followers: list[Tensor] = list(self.target.parameters())
         self._leaders: list[Tensor] = list(forward_map.parameters())
         self.n_steps = 1
-        self._baseline, self._reward_range = 0.0, 0.0
+        self._baseline = self._reward_range = self._best_reward = 0.0
         self._unfitted_states: np.ndarray | None = None
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
@@ -79,6 +79,7 @@ class LatentLearner(Learner):
         self.policy.final_states = _final_states(data)
         self._baseline = 0.0 if self.policy.terminates else float(np.median(data.rewards))
         self._reward_range = float(np.abs(data.rewards - self._baseline).max())
+        self._best_reward = max(float(data.rewards.max()) - self._baseline, 0) / (self._reward_range or 1)
         self.n_steps = self.steps_for(data, rng)
         self.settings.gamma = self.settings.gamma or _GAMMA_PER_TD_STEP ** (1 / self.n_steps)
         self._unfitted_states = data.states
@@ -175,6 +176,10 @@ class LatentLearner(Learner):
     ) -> dict[str, Tensor]:
         """One step on `F` and `B`. `returns` (n,) is the TD target of `F·z`; see `losses.measure_loss` for the rest."""
         d, features, previous = self.policy.d, batch.features, batch.previous_features
+        if self._reward_range:
+            # Errors pile up in a maximum, and draw the agent to where they are largest. This reward's limit is known.
+            unit = d**0.5 * self.reward_latent.norm().clamp(min=1e-12)
+            returns[::2] = returns[::2].minimum(self._best_reward / (1 - self.settings.gamma) / unit)
         return self.descend(
             measure_loss=losses.measure_loss(forward[..., :d], target[:, :d], features, steps.arrivals, weights),
             value_loss=losses.value_loss((forward * batch.latents).sum(2), returns, weights),

@@ -28,6 +28,10 @@ _SHORTCUT_GAIN = 0.2
 _INPUTS_PER_CHUNK = 2**21
 #: How much of a peak's `B` is added to `z` in each candidate policy, and from how many states each is valued.
 _LEANINGS, _N_TRIAL_STATES = (0.5, 1.5, 5.0), 256
+#: Below this share of the highest, a peak is more likely the projection's ringing.
+_LEAST_PEAK = 0.3
+#: A candidate must beat `z` by this share of its value, or it has more likely won by an error of `F`.
+_LEAST_GAIN = 0.03
 _PREFERS_TO_END = (
     "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
 )
@@ -73,7 +77,7 @@ class LatentPolicy(Policy[LatentPlan]):
         #: A running estimate of `C`, and `C⁻¹ / d`. The entries for actions stay those of the identity.
         self.register_buffer("covariance", torch.eye(self.size))
         self.register_buffer("precision", torch.eye(self.size) / self.d)
-        #: `precision`, scaled so that `F`'s outputs stay near 1 at any horizon. See `ForwardMap`.
+        #: `C⁻¹` for states alone, scaled so that `F`'s outputs stay near 1 at any horizon. See `ForwardMap`.
         self.register_buffer("shortcut", torch.zeros(self.size, self.size))
         #: Whether any transition of the data terminates, and the bytes of the states in which all of them do.
         self.terminates = False
@@ -102,8 +106,8 @@ class LatentPolicy(Policy[LatentPlan]):
         d = self.d
         covariance = self.covariance[:d, :d].lerp_(features.T @ features / len(features), rate)
         ridge = RIDGE * torch.eye(d, device=features.device)
-        self.precision[:d, :d] = torch.linalg.inv_ex(covariance + ridge).inverse / d
-        torch.mul(self.precision, _SHORTCUT_GAIN / (1 - self.settings.gamma), out=self.shortcut)
+        self.precision[:d, :d] = precision = torch.linalg.inv_ex(covariance + ridge).inverse / d
+        self.shortcut[:d, :d] = _SHORTCUT_GAIN / (1 - self.settings.gamma) * precision
 
     # Tasks
 
@@ -137,7 +141,8 @@ class LatentPolicy(Policy[LatentPlan]):
         latents = self.tensor((latent / length).astype(np.float32)[None])
         plan = LatentPlan(latents, latents, samples, Runner(self.encoder, self.blueprint.device), projection)
         if not (covers_the_data and np.array_equal(task.rewards, samples.rewards)):  # that one has been trained on
-            plan.latents = self.leaned(latents, _peaks(regressors[:, :d], weights, self.settings.n_peaks), samples)
+            peaks = _peaks(regressors[task.weights > 0, :d], weights, self.settings.n_peaks)
+            plan.latents = self.leaned(latents, peaks, samples)
             plan.concerns = (_PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()
         return plan
 
@@ -156,6 +161,7 @@ class LatentPolicy(Policy[LatentPlan]):
         values = [
             self.onward(states, candidate.expand(len(states), -1)).mean(0) @ latent[0] for candidate in candidates
         ]
+        values[0] += _LEAST_GAIN * values[0].abs()
         return candidates[torch.stack(values).argmax()][None]
 
     def regressors(self, task: RewardTask) -> np.ndarray:
@@ -233,7 +239,8 @@ def _shares(task: RewardTask) -> np.ndarray:
 def _peaks(features: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
     """Up to `n` rows of `features`: the best-paying, then each time the best of those unlike all before."""
     rewards, found = features @ weights, list[int]()
-    while len(found) < n and rewards.max() > 0:
+    least = max(_LEAST_PEAK * rewards.max(), 0)
+    while len(found) < n and rewards.max() > least:
         found.append(int(rewards.argmax()))
         rewards[features @ features[found[-1]] > 0.5 * len(weights)] = 0
         rewards[found[-1]] = 0
