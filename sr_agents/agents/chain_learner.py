@@ -21,6 +21,8 @@ from sr_agents.planning.steering_graph import steering_graph
 _PROGRESS_STEPS = 4
 _LOG_WEIGHT_CAP = 3.0
 _NEAR_SHARE = 0.15
+#: These rows get no subgoal, and teach what the data does anyway. `guidance` leans away from that.
+_UNGUIDED_SHARE = 0.1
 
 
 class SteeringBatch(NamedTuple):
@@ -47,8 +49,8 @@ class ChainLearner(Learner):
         if self._finite_states(data) is not None:
             return 1_000  # the graph picks the actions; the low level only serves planning=False
         # A body with more joints takes longer to learn to steer; little data would only be learned by heart.
-        needed = 1_500 * np.sqrt(min(self.policy.encoder.width, 40) * actions.size)
-        return int(np.clip(round(min(needed, len(data) / 10), -3), 1_000, 25_000))
+        needed = 2_500 * np.sqrt(min(self.policy.encoder.width, 40) * actions.size)
+        return int(np.clip(round(min(needed, len(data) / 10), -3), 1_000, 36_000))
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         policy, settings = self.policy, self.settings
@@ -93,7 +95,9 @@ class ChainLearner(Learner):
     def update(self, batch: SteeringBatch) -> Metrics:
         policy = self.policy
         progress = (batch.to_subgoal.norm(dim=1) - (batch.to_subgoal - batch.moved).norm(dim=1)) / batch.steps
-        inputs = torch.cat([policy.encoder(batch.observations), *bearing(batch.to_subgoal)], 1)
+        subgoals = torch.cat(bearing(batch.to_subgoal), 1)
+        subgoals[: int(_UNGUIDED_SHARE * len(subgoals))] = 0
+        inputs = torch.cat([policy.encoder(batch.observations), subgoals], 1)
         log_likelihood = policy.low_level.log_likelihood(inputs, batch.actions)
         # A typical step has length 1, so that is the progress to beat.
         loss = advantage_weighted_loss(log_likelihood, progress - 1, self.settings.temperature, _LOG_WEIGHT_CAP)

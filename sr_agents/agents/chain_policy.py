@@ -25,7 +25,6 @@ class ChainSettings(DeepSettings):
     #: The planner's discount. Much below this, a plan would gamble on a risky shortcut.
     gamma: float = 0.999
     learning_rate: float | Schedule = _DECAYING_RATE
-    batch_size: int = 512
     train_freq: int = 8
     #: False sends the low level straight to the goal, or to the best reward.
     planning: bool = True
@@ -34,6 +33,8 @@ class ChainSettings(DeepSettings):
     horizon: int = 12
     #: How strongly the low level prefers actions that made progress; 0 is behaviour cloning.
     temperature: float = 1.0
+    #: How much the subgoal's effect on the action is amplified, as in classifier-free guidance; 1 is not at all.
+    guidance: float = 2.0
 
     default_net_arch: ClassVar[tuple[int, ...]] = (256, 256, 256)
 
@@ -41,6 +42,7 @@ class ChainSettings(DeepSettings):
         super().__post_init__()
         self.require_whole("max_landmarks", "horizon")
         self.require_between("temperature", 0)
+        self.require_between("guidance", 0)
         if self.planning not in (True, False):
             raise ValueError(f"planning must be True or False, not {self.planning!r}.")
 
@@ -108,8 +110,13 @@ class ChainPolicy(Policy[ChainPlan]):
         return self._steer(observations, guidance.aim - points, rng)
 
     def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        inputs = np.concatenate([self.encoder.of_array(observations), *bearing(offsets @ self.axes)], 1)
-        return self.low_level.choose(self._run(self.low_level.layers, inputs), rng)
+        n, width = len(observations), self.encoder.width
+        inputs = np.zeros((2, n, width + MAX_COORDINATES + 1), np.float32)
+        inputs[:, :, :width] = self.encoder.of_array(observations)
+        inputs[0, :, width:-1], inputs[0, :, -1:] = bearing(offsets @ self.axes)
+        outputs = self._run(self.low_level.layers, inputs.reshape(2 * n, -1))
+        guided, unguided = outputs[:n], outputs[n:]
+        return self.low_level.choose(unguided + self.settings.guidance * (guided - unguided), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return self._blended(plan, "values", observations, self.points_of(observations))
