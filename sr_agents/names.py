@@ -21,6 +21,8 @@ def make_env(env_id: str, **kwargs: Any) -> gym.Env:
     """`gym.make`, with a one-line `ValueError` for an id that is not registered."""
     try:
         return gym.make(env_id, **kwargs)
-    except (gym.error.UnregisteredEnv, gym.error.DeprecatedEnv):
+    except gym.error.DependencyNotInstalled:
+        raise
+    except gym.error.Error:
         require_known("env", env_id.rpartition(":")[2], gym.registry)
         raise

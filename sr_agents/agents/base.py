@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -64,6 +64,9 @@ class Agent(BaseAlgorithm):
         **settings: Any,
     ) -> None:
         require_known("policy", policy, self.policy_names)
+        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
+            raise ValueError(f"seed must be None or a whole number, 0 or more, not {seed!r}.")
+        seed = None if seed is None else int(seed)
         # The env is attached below, because SB3 would refuse Tuple spaces and transpose images.
         super().__init__(Policy, None, 0.0, None, stats_window_size, tensorboard_log, verbose, device, seed=seed)  # type: ignore[arg-type]
         if device != "auto" and torch.device(device).type != self.device.type:
@@ -124,6 +127,7 @@ class Agent(BaseAlgorithm):
             raise ValueError("learn needs an env; pass one to load or set_env, or use learn_offline.")
         steps = _checked_steps(total_timesteps)
         self.replay_buffer.capacity = max(self.settings.buffer_size, len(self.replay_buffer))
+        self.replay_buffer.label_as_extended()
         self._train(OnlineRun(self, log_interval), steps, callback, tb_log_name, reset_num_timesteps, progress_bar)
         return self
 

@@ -30,7 +30,7 @@ def contents_of(agent: Agent) -> dict[str, Any]:
     return {
         "agent": agent_name(type(agent)),
         "policy": agent.policy_name,
-        "arguments": to_plain(arguments | {"tensorboard_log": log and str(log)} | vars(agent.settings)),
+        "arguments": to_plain(arguments | {"tensorboard_log": log and str(log)} | agent.settings.spelled_out()),
         "observation_space": agent.observation_space,
         "action_space": agent.action_space,
         "observation_statistics": agent.observation_statistics,

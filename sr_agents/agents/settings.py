@@ -73,6 +73,10 @@ class Settings:
         for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"):
             self.require_between(name, 0, 1)
 
+    def spelled_out(self) -> dict[str, Any]:
+        """Every setting, defaults included, so that a checkpoint does not depend on a later release's defaults."""
+        return dict(vars(self))
+
     def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
         value = getattr(self, name)
         if not isinstance(value, Real) or not low <= float(value) <= high or (not closed and value in (low, high)):
@@ -107,6 +111,10 @@ class DeepSettings(Settings):
             require_known("policy_kwargs key", key, accepted)
         if isinstance(self.net_arch, dict) or not all(isinstance(n, Integral) and int(n) > 0 for n in self.net_arch):
             raise ValueError(f"net_arch must be a list of layer widths, such as [256, 256], not {self.net_arch!r}.")
+
+    def spelled_out(self) -> dict[str, Any]:
+        defaults = {"net_arch": list(self.default_net_arch), "activation_fn": self.default_activation}
+        return super().spelled_out() | {"policy_kwargs": defaults | self.policy_kwargs}
 
     @property
     def net_arch(self) -> list[int]:

@@ -176,8 +176,9 @@ class Dataset:
 
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Dataset:
         """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""
+        stored = self.states
         try:
-            states, single = observations.encode(self.states, "dataset's observation array")
+            states, single = observations.encode(stored, "dataset's observation array")
             taken, single_action = actions.field.encode(self.actions, "dataset's action array")
             if single or single_action:
                 raise ValueError("Its arrays have one axis too few.")
@@ -213,6 +214,11 @@ class Dataset:
         if self._pending:
             self._flush()
         self._open = np.empty(0, np.int64)
+
+    def label_as_extended(self) -> None:
+        """Online steps are about to join the data, so a score on it is no longer one on the original."""
+        if "collected" not in self.origin:
+            self.origin = f"collected and {self.origin}"
 
     def _labelled(self, origin: str, name: str) -> Dataset:
         self.origin, self.name = origin, name
