@@ -25,7 +25,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 from sr_agents import SF
 
-EVALUATION_SEED = 10_000
+EVALUATION_SEED, N_SEEDS = 10_000, 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Problem:
     #: Where the baseline's run is cut short. Its schedules still span `steps`.
     cap: int
     sf_steps: int
-    n_seeds: int = 5
+    n_seeds: int = N_SEEDS
     n_episodes: int = 20
 
 
@@ -124,7 +124,7 @@ def sf_description(problem, seed):
 
 
 def run_all(describe, problems):
-    for seed in range(5):
+    for seed in range(N_SEEDS):
         for problem in problems:
             if seed < problem.n_seeds:
                 run(problem, describe(problem, seed))

@@ -1,4 +1,4 @@
-"""Three PPO specialists each walk to one spot in a room. When all three spots pay, a router beats each of them."""
+"""Three PPO specialists each walk to one corner of a room. When all three pay, a router beats each of them."""
 
 import gymnasium as gym
 from stable_baselines3 import PPO
@@ -8,7 +8,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from sr_agents import Dataset, Router
 
 ROOM = {"layout": "\n".join(["." * 7] * 7), "obs_type": "coords", "max_episode_steps": 15}
-SPOTS = [(0, 0), (0, 6), (6, 3)]
+CORNERS = [(0, 0), (0, 6), (6, 6)]
 
 
 def rooms(cells, n_envs):
@@ -20,7 +20,7 @@ def main():
         PPO("MlpPolicy", rooms([cell], 8), n_steps=64, batch_size=256, learning_rate=3e-3, gamma=0.9, seed=0).learn(
             8000
         )
-        for cell in SPOTS
+        for cell in CORNERS
     ]
 
     # The router sees only a random walk, with no rewards.
@@ -28,10 +28,10 @@ def main():
     router = Router("MlpPolicy", empty_room, policies=specialists, gamma=0.9, seed=0)
     router.learn_offline(Dataset.collect(empty_room, 10_000, seed=0), 1500)
 
-    router.set_task(reward=rooms(SPOTS, 1).get_attr("reward_function")[0])
+    router.set_task(reward=rooms(CORNERS, 1).get_attr("reward_function")[0])
     returns = {}
-    for name, model in [*zip((f"PPO for {cell}" for cell in SPOTS), specialists, strict=True), ("router", router)]:
-        returns[name], _ = evaluate_policy(model, rooms(SPOTS, 50), 100)
+    for name, model in [*zip((f"PPO for {cell}" for cell in CORNERS), specialists, strict=True), ("router", router)]:
+        returns[name], _ = evaluate_policy(model, rooms(CORNERS, 50), 100)
         print(f"{name}: {returns[name]:.1f}")
     return returns
 

@@ -25,8 +25,8 @@ _TARGET_NOISE = 0.1
 _SATURATION_PENALTY = 1e-3
 #: Goals pay at most 1 and are the hardest to get right, so the other transfer losses are scaled down to match.
 _MIXTURE_WEIGHT, _SUCCESSOR_WEIGHT = 0.1, 0.05
-#: One-step targets need to move faster than longer returns do.
-_TRANSFER_TAU_FACTOR = 3
+#: Other tasks get few updates, so their target follows faster.
+_TRANSFER_TAU_FACTOR = 2
 
 
 class SFLearner(Learner):
@@ -63,8 +63,8 @@ class SFLearner(Learner):
 
     def sample_returns(self, sampler: Sampler) -> tuple[Transitions, Tensor]:
         """Transitions, and noise for the actions that follow them."""
-        # Longer returns follow the data's actions, which online are mostly the policy's own.
-        n_steps = self.settings.n_steps or (1 if self.offline else 5 if self.actions.discrete else 3)
+        # Longer returns follow the data's actions. Only Discrete ones, online, are mostly the policy's own.
+        n_steps = self.settings.n_steps or (5 if self.actions.discrete and not self.offline else 1)
         batch = sample_transitions(sampler, self.settings.batch_size, self.settings.gamma, n_steps)
         return batch, sampler.normal(*batch.actions.shape)
 

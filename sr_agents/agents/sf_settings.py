@@ -20,7 +20,7 @@ class SuccessorSettings(DeepSettings):
     #: How many features are learned.
     n_features: int = 32
     #: Target networks move a share `tau` of the way to the trained ones, every `target_update_interval` updates.
-    tau: float = 0.02
+    tau: float = 0.03
     target_update_interval: int = 1
     #: A critic's gradient is clipped to this length.
     max_grad_norm: float | None = None
@@ -49,7 +49,7 @@ class SuccessorSettings(DeepSettings):
 
 @dataclass
 class SFSettings(SuccessorSettings):
-    #: The length of returns for the training reward. None: online, 5 for Discrete actions and 3 for Box; offline, 1.
+    #: The length of returns for the training reward. None is 5 for Discrete actions online, and else 1.
     n_steps: int | None = None
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
     transfer_interval: int = 8
