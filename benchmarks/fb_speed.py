@@ -22,15 +22,17 @@ MATMUL_SIDE, N_ROWS = 2048, 1_001_000
 
 def median_seconds(calls, repeats, rounds, device="cpu"):
     """Each call's time. They take turns, so that a change in the machine's load meets them all."""
+    # One thread's CPU time does not count what other processes take.
+    clock = time.process_time if device == "cpu" and torch.get_num_threads() == 1 else time.perf_counter
     times = np.empty((rounds + 1, len(calls)))
     for row in times:
         for column, call in enumerate(calls):
-            start = time.perf_counter()
+            start = clock()
             for _ in range(repeats):
                 call()
             if torch.device(device).type == "cuda":
                 torch.cuda.synchronize()
-            row[column] = (time.perf_counter() - start) / repeats
+            row[column] = (clock() - start) / repeats
     return np.median(times[1:], axis=0)
 
 
@@ -49,7 +51,7 @@ def paper_update(device):
 
 def time_update(device):
     square = torch.randn(MATMUL_SIDE, MATMUL_SIDE, device=device)
-    repeats = 2 if device == "cpu" else 200
+    repeats = 1 if device == "cpu" else 200
     update, matmul = median_seconds([paper_update(device), lambda: square @ square], repeats, 9, device)
     rate = 2 * MATMUL_SIDE**3 / 1e9 / matmul
     print(f"{torch.get_num_threads()} threads, {device}: matmul runs at {rate:.0f} GFLOP/s")

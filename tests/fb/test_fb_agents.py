@@ -230,6 +230,17 @@ def test_pictures_show_the_models_own_numbers_and_keep_its_task():
 @both_agents
 def test_far_goals_from_pixels(agent):
     env = gym.make("SR/Walls5x5-v0", obs_type="image")
-    model = agent("CnnPolicy", env, seed=0, batch_size=64, latent_dim=16, gamma=0.9)
-    model.learn_offline(Dataset.collect(env, 5000, seed=0), 1200)
+    model = agent("CnnPolicy", env, seed=0, batch_size=128, latent_dim=32, gamma=0.9)
+    model.learn_offline(Dataset.collect(env, 5000, seed=0), 2000)
     assert success_rate(far_grid_goals(model, env, 40)) >= 0.9
+
+
+@pytest.mark.slow
+def test_the_papers_recipe_learns_at_a_small_size():
+    quick = SMALL | {"learning_rate": 3e-3, "tau": 0.1, "annealing": 0.5, "low_temperature": 30.0}
+    model = FBPiSwitch("MlpPolicy", corridor(), preset="paper", high_level="none", **quick)
+    model.learn_offline(corridor_data(), 1500)
+    states, subgoals = np.divmod(np.arange(64), 8)
+    exact = 0.8 ** cell_distances(corridor().unwrapped.walls).ravel()
+    assert np.corrcoef(model.reach_discount(states, subgoals), exact)[0, 1] > 0.9
+    assert success_rate(far_grid_goals(model, corridor(), 20)) >= 0.9
