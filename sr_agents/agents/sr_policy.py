@@ -8,7 +8,7 @@ import numpy as np
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Schedule, Settings
-from sr_agents.envs.topdown import require_dense_fits
+from sr_agents.limits import require_dense_fits
 from sr_agents.names import require_known
 from sr_agents.tabular.counts import TransitionCounts
 from sr_agents.tabular.indexing import ObservationIndex

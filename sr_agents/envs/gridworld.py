@@ -11,7 +11,8 @@ from sr_agents.envs.arguments import discrete_action, require_render_mode
 from sr_agents.envs.drawing import AGENT, draw_frame
 from sr_agents.envs.grid_observations import OBSERVATION_TYPES
 from sr_agents.envs.layout import Cell, LayoutSource, floor_cell, load_layout
-from sr_agents.envs.topdown import MOVES, cell_numbers, neighbours, require_dense_fits, single_cell, values_at
+from sr_agents.envs.topdown import MOVES, cell_numbers, neighbours, single_cell, values_at
+from sr_agents.limits import require_dense_fits
 from sr_agents.names import require_known
 
 REAL_NUMBERS = (int, float, np.integer, np.floating)

@@ -6,9 +6,9 @@ import numpy as np
 import scipy
 
 from sr_agents.envs.layout import Cell
+from sr_agents.limits import require_dense_fits
 
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
-MAX_DENSE_ENTRIES = 200_000_000  # 1.6 GB of float64
 
 
 @runtime_checkable
@@ -48,12 +48,6 @@ def single_cell(positions: np.ndarray) -> Cell:
         raise ValueError(f"cell_of takes one observation, not {len(positions)}. Use positions_of for a batch.")
     row, col = np.floor(positions[0] + 0.5)
     return int(row), int(col)
-
-
-def require_dense_fits(what: str, entries: int) -> None:
-    """Refuse a dense array before it is allocated."""
-    if entries > MAX_DENSE_ENTRIES:
-        raise ValueError(f"{what} would have {entries:,} entries, over {MAX_DENSE_ENTRIES:,}. Use a smaller map.")
 
 
 def cell_distances(walls: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike
 
-from sr_agents.envs.topdown import require_dense_fits
+from sr_agents.limits import require_dense_fits
 from sr_agents.tabular.exact import require_discount
 
 SMALLEST_TRACE = 1e-13
