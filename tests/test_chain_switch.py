@@ -1,7 +1,9 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sr_agents import ChainSwitch, Dataset, evaluation
 from sr_agents.planning.slow_features import slow_projection
@@ -144,7 +146,7 @@ def test_slow_coordinates_recover_position_from_a_mixture():
     states -= states.mean(0)
     points = states @ slow_projection(states[:-1], states[1:])
     assert points.shape[1] == 2
-    assert np.square(np.diff(points, axis=0)).sum(1).mean() == pytest.approx(1, rel=0.01)
+    assert np.square(np.diff(points, axis=0)).sum(1).mean() == pytest.approx(1, rel=0.15)
     fitted = points @ np.linalg.lstsq(points, position - position.mean(0))[0]
     assert np.abs(fitted + position.mean(0) - position).mean() < 0.1
 
@@ -203,3 +205,77 @@ def test_a_pendulum_is_swung_up_by_choosing_actions():
     model.set_task(reward=lambda observations: -observations[:, 2])
     (spin,) = evaluation.run_episodes(model, lambda: gym.make("Pendulum-v1"), [None])
     assert np.mean(spin.observations[-50:], axis=0)[2] < -5
+
+
+def grid_model(data, env="SR/FourRooms-v0"):
+    return ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(data, 1)
+
+
+def test_a_few_online_steps_after_load_do_not_replace_what_the_data_showed(tmp_path):
+    grid_model(Dataset.collect("SR/FourRooms-v0", 20_000, seed=0)).save(tmp_path / "model")
+    env = gym.make("SR/FourRooms-v0")
+    with pytest.warns(UserWarning, match="load_replay_buffer"):
+        model = ChainSwitch.load(tmp_path / "model", env).learn(100)
+    assert len(model.samples.rewards) == 104
+    assert evaluation.success_rate(evaluation.far_grid_goals(model, env, 5)) == 1
+
+
+def test_a_state_seen_only_at_a_time_limit_is_no_way_out_of_a_negative_reward():
+    steps = {"observations": [1, 0, 1, 2, 3, 3, 2, 1, 9], "actions": [3, 1, 1, 1, 1, 3, 3, 2, 0]}
+    model = grid_model(Dataset.from_arrays(**steps, terminals=np.zeros(9)))
+    for shift in (0, -1):
+        model.set_task(reward=lambda states, shift=shift: (states == 3) + shift)
+        assert model.predict(1)[0] == 1 and model.value(9) == pytest.approx(1000 * shift)
+
+
+def test_a_terminal_reward_without_next_observations_is_earned_by_terminating():
+    env = gym.make("SR/Walls5x5-v0")
+    data = Dataset.collect(env, 5000, seed=0)
+    columns = {name: getattr(data, name) for name in ("observations", "actions", "rewards")}
+    timeouts = np.isin(np.arange(len(data)), data.last) & ~data.terminated
+    model = grid_model(Dataset.from_arrays(**columns, terminals=data.terminated, timeouts=timeouts), env)
+    assert evaluate_policy(model, env, 1, warn=False)[0] == 1
+
+
+@pytest.mark.parametrize("obs_type", ["index", "coords", "image"])
+def test_one_short_demonstration_is_enough_to_repeat_it(obs_type):
+    env = gym.make("SR/GridWorld-v0", layout="########\n#S....G#\n########", obs_type=obs_type)
+    assert evaluate_policy(grid_model(Dataset.collect(env, 5, lambda _: 1), env), env, 1, warn=False)[0] == 1
+
+
+def test_one_hot_states_are_told_apart_under_vec_normalize():
+    env = VecNormalize(make_vec_env(lambda: gym.make("SR/Walls5x5-v0", obs_type="onehot"), seed=0), clip_obs=3)
+    model = ChainSwitch("MlpPolicy", env, learning_starts=3000, **SMALL).learn(3000)
+    assert evaluate_policy(model, env, 1)[0] == 1
+
+
+def test_widespread_negative_labels_describe_the_ground_between_them(two_ways):
+    labelled = two_ways.samples.observations[::300]
+    two_ways.set_task(observations=labelled, rewards=-20 - np.linalg.norm(labelled - (3, 5), axis=1))
+    assert np.linalg.norm(drive(two_ways, Plane(TWO_WAYS), (1, 1), 150)[-1] - (3, 5)) < 0.8
+
+
+def test_rare_endings_stay_apart_and_pay_once():
+    left, right = (np.linspace((0, 0), (end, 0), 30) + 0.01 * np.sin(np.arange(60)).reshape(30, 2) for end in (-3, 3))
+    ends = np.tile(np.arange(29) == 28, 10)
+    before, after = (np.concatenate([left[rows], right[rows]] * 5) for rows in (slice(29), slice(1, 30)))
+    after += 1e-3 * np.repeat(np.arange(10), 29)[:, None] * ends[:, None]
+    steps = {"observations": before, "next_observations": after, "actions": 9 * (after - before)}
+    rewards = ends * np.sign(after[:, 0])
+    model = grid_model(Dataset.from_arrays(**steps, rewards=rewards, terminals=ends, timeouts=0 * ends), Plane(HAIRPIN))
+    for task in ({}, {"observations": after, "rewards": rewards}):
+        assert 0.8 < model.set_task(**task).value([2, 0]) <= 1
+
+
+def test_data_that_mostly_rests_at_its_goals_still_shows_the_way():
+    env, rng, goal = Plane(["#" * 8, *["#......#"] * 6, "#" * 8]), np.random.default_rng(0), np.zeros(2)
+    calls = iter(range(10**6))
+
+    def reach_and_stay(position):
+        if next(calls) % 400 == 0:
+            goal[:] = rng.uniform(1, 6, 2)
+        return np.clip(5 * (goal - position) + 0.02 * rng.normal(size=2), -1, 1)
+
+    data = Dataset.collect(gym.wrappers.TimeLimit(env, 400), 40_000, reach_and_stay, seed=0)
+    model = ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(data, 600)
+    assert ends_at(drive(model.set_task(goal=[5.0, 5.0]), env, (2, 2), 150), (5, 5))

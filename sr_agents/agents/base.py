@@ -82,6 +82,8 @@ class Agent(BaseAlgorithm):
         self.offline_span = (0, 0)
         #: The origin of the training data, to show beside any score.
         self.data_label = ""
+        #: How many transitions the latest `fit` had.
+        self.n_fitted = 0
         self._request = TaskRequest()
         self._plan: Any = None
         self._run: Run | None = None
@@ -189,14 +191,25 @@ class Agent(BaseAlgorithm):
         data = self.replay_buffer
         # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
         rng = np.random.default_rng([self.fit_seed, len(data) + data.n_dropped])
-        self.learner.fit(data, rng)
+        if self._knows_more_than_its_buffer:
+            self.learner.fit_part(data, rng)
+        else:
+            self.learner.fit(data, rng)
+            self.n_fitted, self.data_label = len(data), data.label
         self.samples = self._sample(rng)
-        self.data_label = data.label
         self._request = self._request.for_new_samples()
         self.forget_plans()
         return self.samples
 
+    @property
+    def _knows_more_than_its_buffer(self) -> bool:
+        # A checkpoint has no buffer, and a few new steps must not replace what all of the old data showed.
+        data = self.replay_buffer
+        return not self.learner.offline and len(data) + data.n_dropped < self.n_fitted
+
     def _sample(self, rng: np.random.Generator) -> RewardTask:
+        if self.samples is not None and self._knows_more_than_its_buffer:
+            return self.samples
         return RewardTask.sampled_from(self.replay_buffer, rng, transitions=self.takes_transition_rewards)
 
     def dump_logs(self) -> None:

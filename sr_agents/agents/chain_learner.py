@@ -1,5 +1,6 @@
 """Training ChainSwitch: the slow coordinates and the graph have closed forms, and the low level is regressed."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -71,6 +72,13 @@ class ChainLearner(Learner):
                 graph = smoothed_graph(data, points, actions, settings.max_landmarks, settings.gamma, rng)
         policy.set_projection(projection, before)
         policy.planner = Planner(graph)
+
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        warnings.warn(
+            "The replay buffer is smaller than the data that this model was trained on, so its landmarks stay as they "
+            "are for now; call load_replay_buffer first to add to that data.",
+            stacklevel=2,
+        )
 
     def _finite_states(self, data: Dataset) -> tuple[np.ndarray, np.ndarray] | None:
         return distinct_states(data.states) if self.policy.blueprint.actions.discrete else None

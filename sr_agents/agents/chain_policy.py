@@ -17,6 +17,7 @@ from sr_agents.planning.plans import MEMORY_SIZE, ChainPlan, Planner
 from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
 
+_ARRIVAL = 3.0
 _DECAYING_RATE = LinearSchedule(2e-3, 5e-5, 1.0)
 
 
@@ -94,7 +95,7 @@ class ChainPolicy(Policy[ChainPlan]):
         return self.planner.to_goals(goals, self.points_of(goals))
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> ChainPlan:
-        return self.planner.for_reward(task, self.points_of(task.observations))
+        return self.planner.for_reward(task, self.points_of(task.observations), task is samples)
 
     def act(
         self, plan: ChainPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
@@ -105,9 +106,7 @@ class ChainPolicy(Policy[ChainPlan]):
         if plan.graph.n_actions:
             assert self._menu is not None
             return self._menu[self._blended(plan, "advantages", observations, points).argmax(1)]
-        guidance = plan.guide(plan.graph.nearest(points), memory)
-        plan.watch(points, guidance, memory)
-        return self._steer(observations, guidance.aim - points, rng)
+        return self._steer(observations, plan.follow(observations, points, memory), rng)
 
     def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         n, width = len(observations), self.encoder.width
@@ -116,7 +115,9 @@ class ChainPolicy(Policy[ChainPlan]):
         inputs[0, :, width:-1], inputs[0, :, -1:] = bearing(offsets @ self.axes)
         outputs = self._run(self.low_level.layers, inputs.reshape(2 * n, -1))
         guided, unguided = outputs[:n], outputs[n:]
-        return self.low_level.choose(unguided + self.settings.guidance * (guided - unguided), rng)
+        # On arrival there is nothing to amplify, and leaning away from the data's habits would push the agent off.
+        fade = np.minimum(np.vecdot(offsets, offsets)[:, None] / _ARRIVAL**2, 1)
+        return self.low_level.choose(guided + (self.settings.guidance - 1) * fade * (guided - unguided), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return self._blended(plan, "values", observations, self.points_of(observations))
@@ -140,6 +141,8 @@ class ChainPolicy(Policy[ChainPlan]):
         return subgoals
 
     def concerns(self, plan: ChainPlan) -> list[str]:
+        if plan.graph.gamma != self.settings.gamma:
+            return [f"Plans keep gamma={plan.graph.gamma}, which the landmarks were built with, until you train again."]
         return plan.concerns()
 
     def tables(self) -> dict[str, np.ndarray]:

@@ -81,6 +81,10 @@ class Learner(ABC):
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         """Compute whatever has a closed form, such as statistics. It runs before any update, and as the data grows."""
 
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        """Runs in place of `fit` while a loaded model has gathered less data than it was trained on."""
+        self.fit(data, rng)
+
     def set_learning_rate(self, rate: float) -> None:
         for descent in self.descents.values():
             descent.optimizer.param_groups[0]["lr"] = rate

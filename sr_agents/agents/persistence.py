@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from sr_agents.agents.base import Agent
 
 AnyAgent = TypeVar("AnyAgent", bound="Agent")
-_PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label")
+_PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
 
 
 def agent_name(cls: type[Agent]) -> str:

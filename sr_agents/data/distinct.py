@@ -4,6 +4,7 @@ import numpy as np
 
 #: Observations that are not indices count as finite up to this many distinct ones.
 MAX_DISTINCT = 50_000
+_SHORT = 2_000
 
 
 def row_bytes(states: np.ndarray) -> np.ndarray:
@@ -16,7 +17,9 @@ def distinct_states(states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
     """The distinct states and each row's index among them, or None if states hardly ever repeat."""
     if states.ndim == 1 and states.dtype.kind == "i":
         return np.unique(states, return_inverse=True)
-    limit = MAX_DISTINCT if states.dtype.kind == "i" else min(MAX_DISTINCT, 0.7 * len(states))
+    # A short walk over whole numbers has had no time to repeat itself.
+    is_short_walk = len(states) <= _SHORT and states.dtype.kind in "fu" and not (states % 1).any()
+    limit = MAX_DISTINCT if states.dtype.kind == "i" or is_short_walk else min(MAX_DISTINCT, 0.7 * len(states))
     keys, seen = row_bytes(states), dict[bytes, int]()
     ids = np.empty(len(states), np.int64)
     for start in range(0, len(states), 4096):

@@ -27,4 +27,9 @@ def unnormalize(observations: Any, statistics: Statistics, key: str = "") -> Any
         return {key: unnormalize(values, statistics, key) for key, values in observations.items()}
     # A model trained on flat observations may be given goal-conditioned ones.
     moments = statistics.get(key, statistics.get(""))
-    return observations if moments is None else observations * moments[1] + moments[0]
+    if moments is None:
+        return observations
+    restored = observations * moments[1] + moments[0]
+    # Whole numbers come back whole, so that a state seen twice is still the same state.
+    whole = np.rint(restored) + 0.0  # the sum turns -0 into 0
+    return np.where(np.abs(restored - whole) < 2e-6 * moments[1], whole, restored)

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.planning.graph import LandmarkGraph, blend, spread, summed
+from sr_agents.planning.graph import STATES_PER_LANDMARK, LandmarkGraph, blend, spread, summed
 
 _MAX_ACTION_ENTRIES = 2
 
@@ -49,7 +49,8 @@ def smoothed_graph(
     data: Dataset, points: np.ndarray, actions: ActionCodec, max_landmarks: int, gamma: float, rng: np.random.Generator
 ) -> LandmarkGraph:
     """Each state is a blend of its nearest landmarks, as in kernel-based RL (Ormoneit and Sen 2002)."""
-    seeds = spread(points, np.unique(data.rows), max_landmarks, max_landmarks, rng)
+    n = min(max_landmarks, len(data) // STATES_PER_LANDMARK)
+    seeds = spread(points, data.rows, n, n, rng)
     tree = KDTree(points[seeds])
     landmarks, shares = blend(tree, points)
     rows = np.arange(len(points)).repeat(landmarks.shape[1])
@@ -75,7 +76,6 @@ def _graph(
     origins, arrivals = membership[data.rows].tocoo(), membership[data.next_rows]
     pairs, choice = np.unique(origins.col.astype(np.int64) * n_actions + taken[origins.row], return_inverse=True)
     tried, action = np.divmod(pairs, n_actions)
-    # A state that the data never leaves gets one choice with no outcome, so it is worth its own reward.
     never_left = np.setdiff1d(np.arange(n), tried)
     source, action = np.r_[tried, never_left], np.r_[action, np.full(len(never_left), -1)]
     chances = gamma * origins.data / np.bincount(choice, origins.data)[choice]
@@ -83,10 +83,13 @@ def _graph(
     # Termination belongs to the transition: its arrival pays, and nothing follows.
     outcomes = evidence[:, ~data.terminated] @ arrivals[~data.terminated]
     endings = evidence[:, data.terminated] @ arrivals[data.terminated]
-    occupancy = summed(np.arange(len(source)), source, 1.0, endings.shape) + endings
+    terminal = np.isin(np.arange(n), never_left) & (endings.sum(axis=0) > 0)
+    # A state that the data never leaves pays once if it is terminal. Otherwise it goes on paying: it is no way out.
+    steps_there = np.where((action < 0) & ~terminal[source], 1 / (1 - gamma), 1)
+    occupancy = summed(np.arange(len(source)), source, steps_there, endings.shape) + endings
     occupancy.resize((len(source), 2 * n))
     target = np.where(action < 0, source, (outcomes + endings).argmax(axis=1))
-    terminal = np.isin(np.arange(n), never_left) & (endings.sum(axis=0) > 0)
     order = np.argsort(source, kind="stable")
-    choices = (source[order], target[order], action[order], outcomes[order], occupancy[order])
+    paid = evidence @ data.rewards
+    choices = (source[order], target[order], action[order], paid[order], outcomes[order], occupancy[order])
     return LandmarkGraph(observations, points, terminal, ~terminal, *choices, spacing, spacing, gamma)

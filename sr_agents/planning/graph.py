@@ -14,7 +14,7 @@ from sr_agents.solver import Choices
 
 #: The side, in steps, of the patch that one landmark should stand for.
 _PATCH = 4.0
-_STATES_PER_LANDMARK = 20
+STATES_PER_LANDMARK = 20
 _BLENDED = 4
 
 
@@ -35,6 +35,8 @@ class LandmarkGraph:
     source: np.ndarray
     target: np.ndarray
     action: np.ndarray
+    #: (C,) `gamma` × the mean reward that an action was paid in the data; 0 for a leg.
+    training_rewards: np.ndarray
     #: (C, K) `reach_discount` × the chance of going on from each landmark.
     outcomes: sparse.csr_array
     #: (C, 2K) discounted time spent passing each landmark, then holding at each. R(u → w) is its product with rewards.
@@ -57,6 +59,11 @@ class LandmarkGraph:
         """Whether every state of the data is a landmark."""
         return self.n_actions > 0 and self.spacing == 0
 
+    @property
+    def reach(self) -> float:
+        """How far from a landmark the data still says something."""
+        return self.look_ahead + 2 * self.spacing
+
     @cached_property
     def choices(self) -> Choices:
         return Choices(self.source, self.outcomes)
@@ -67,8 +74,24 @@ class LandmarkGraph:
             return self.nearest(points)
         found = self.find(observations)
         if (missing := found < 0).any():
-            found[missing] = self.nearest(points[missing])
+            found[missing] = self._most_alike(observations[missing], points[missing])
         return found
+
+    def _most_alike(self, observations: np.ndarray, points: np.ndarray) -> np.ndarray:
+        from sklearn.metrics import pairwise_distances_argmin
+
+        if observations.dtype.kind not in "fu":
+            return self.nearest(points)
+        # Slow coordinates would confuse states that the whole observation tells apart, even when clipped.
+        known = np.unique(self.source[self.action >= 0])
+        flat = (batch.reshape(len(batch), -1).astype(np.float32) for batch in (observations, self.observations[known]))
+        return known[pairwise_distances_argmin(*flat)]
+
+    def is_outside(self, observations: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Whether the data holds nothing like each state."""
+        if self.is_exact:
+            return self.find(observations) < 0
+        return np.linalg.norm(points - self.points[self.nearest(points)], axis=1) > self.reach
 
     def members(self, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The landmarks that each state is a blend of, and their shares, both (n, m)."""
@@ -83,7 +106,7 @@ class LandmarkGraph:
     def nearest(self, points: np.ndarray) -> np.ndarray:
         """The nearest landmark that an episode can go on from."""
         if len(points) > 4:
-            return self._open[self._tree.query(points)[1]]
+            return self._open[self._tree.query(points, workers=-1 if len(points) > 10_000 else 1)[1]]
         # For a few rows, one product is quicker than a call into the tree.
         columns, half_norms = self._columns
         return self._open[(half_norms - points @ columns).argmin(1)]
@@ -133,17 +156,22 @@ class LandmarkGraph:
 
 
 def spread(points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np.random.Generator) -> np.ndarray:
-    """About one member of `pool` for each patch that it covers, by k-means++ seeding. Little data gives fewer."""
+    """About one member of `pool` for each patch that it covers, by k-means."""
     from sklearn.cluster import kmeans_plusplus
 
     if not len(pool):
         return pool
-    affordable = len(pool) // _STATES_PER_LANDMARK
     pool = rng.choice(pool, min(len(pool), max(40_000, most)), replace=False)
     n_patches = len(np.unique(np.floor(points[pool] / _PATCH), axis=0))
-    n = max(min(max(n_patches, fewest), affordable, most), 1)
-    seeds = pool[kmeans_plusplus(points[pool].astype(float), n, n_local_trials=2, random_state=0)[1]]
-    return seeds[np.unique(points[seeds], axis=0, return_index=True)[1]]
+    n = max(min(max(n_patches, fewest), len(pool), most), 1)
+    candidates = points[pool].astype(float)
+    centres = kmeans_plusplus(candidates, n, n_local_trials=2, random_state=0)[0]
+    # Seeding favours the fringes, along walls. Two of Lloyd's steps draw the landmarks in.
+    for _ in range(2):
+        members = summed(KDTree(centres).query(candidates)[1], np.arange(len(pool)), 1.0, (len(centres), len(pool)))
+        sizes = members.sum(axis=1)
+        centres = (members @ candidates)[sizes > 0] / sizes[sizes > 0, None]
+    return pool[np.unique(KDTree(candidates).query(centres)[1])]
 
 
 def blend(tree: KDTree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,6 +12,7 @@ from sr_agents.tasks import RewardTask
 _WOBBLE = 1.5
 _NEIGHBOURS = 64
 _BEST_SAMPLES = 256
+_UNLABELLED_WINS = "States with no label pay 0, which no label beats, so the agent may seek them; shift the rewards up."
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,17 @@ class LandmarkRewards:
     passing: np.ndarray
     holding: np.ndarray
     spots: np.ndarray
-    #: Whether the best-paying samples all lie outside the data.
-    best_is_outside: bool = False
+    #: Whether this is the training reward, which a graph of actions knows for each choice.
+    from_training: bool = False
+    concern: str = ""
+
+    def of_choices(self, graph: LandmarkGraph) -> np.ndarray:
+        rewards = graph.occupancy @ np.r_[self.passing, self.holding]
+        if not self.from_training:
+            return rewards
+        # The value of each outcome counts its mean reward on arrival. Here that gives way to what the choice did pay.
+        exact = self.passing[graph.source] + graph.training_rewards - graph.outcomes @ self.passing
+        return np.where(graph.action >= 0, exact, rewards)
 
 
 def goal_rewards(graph: LandmarkGraph, goal: int) -> LandmarkRewards:
@@ -30,51 +40,70 @@ def goal_rewards(graph: LandmarkGraph, goal: int) -> LandmarkRewards:
     return LandmarkRewards(paid, paid, graph.points)
 
 
-def is_outside(graph: LandmarkGraph, observations: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Whether the data holds nothing like each state."""
-    if graph.is_exact:
-        return graph.find(observations) < 0
-    gaps = np.linalg.norm(points - graph.points[graph.nearest(points)], axis=1)
-    return gaps > graph.look_ahead + 2 * graph.spacing
+def table_rewards(graph: LandmarkGraph, task: RewardTask, points: np.ndarray) -> LandmarkRewards:
+    """For a graph in which every state is a landmark. `points` are the slow coordinates of the task's observations."""
+    counted, best = graph.find(task.observations) >= 0, task.rewards == task.rewards.max()
+    if not (counted & best).any():
+        counted |= best  # they go to the nearest states that the data has
+    landmark = graph.locate(task.observations[counted], points[counted])
+    paid = _means(landmark, task.rewards[counted], task.weights[counted], np.zeros(len(graph)))
+    nearly_complete = len(graph) / 2 < len(np.unique(landmark)) < len(graph)
+    concern = _UNLABELLED_WINS if nearly_complete and task.rewards.max() <= 0 else ""
+    return LandmarkRewards(paid, paid, graph.points, concern=concern)
 
 
 def sample_rewards(graph: LandmarkGraph, task: RewardTask, points: np.ndarray) -> LandmarkRewards:
-    """`points` are the slow coordinates of the task's observations."""
-    n, rewards = len(graph), task.rewards
-    best = np.flatnonzero(rewards == rewards.max())
-    best = best[:: -(-len(best) // _BEST_SAMPLES)]
-    outside = bool(is_outside(graph, task.observations[best], points[best]).all())
-    if graph.is_exact:
-        found = graph.find(task.observations)
-        counted = (found >= 0) | (outside & (rewards == rewards.max()))
-        landmark = graph.locate(task.observations[counted], points[counted])
-        paid = _means(landmark, rewards[counted], task.weights[counted], np.zeros(n))
-        return LandmarkRewards(paid, paid, graph.points, outside)
-
-    # A landmark with no sample takes the reward of one nearby. Unlabelled ground pays 0, as in a table.
+    """For a graph whose landmarks stand for regions."""
+    # Labels that are spread over the ground describe all of it. Between a few, it pays 0, as in a table.
     tree = KDTree(points, balanced_tree=False, compact_nodes=False)
     gaps, nearest = tree.query(graph.points)
-    reach = graph.look_ahead + 2 * graph.spacing if len(points) >= n else graph.spacing
-    nearby = np.where(gaps <= reach, rewards[nearest], 0.0)
-    ongoing = np.flatnonzero(~task.terminated) if task.terminated is not None else np.arange(len(points))
-    landmark = graph.nearest(points[ongoing])
-    passing = _means(landmark, rewards[ongoing], task.weights[ongoing], nearby)
+    widespread = np.ptp(task.rewards) > 0 and np.mean(gaps <= graph.reach) > 0.5
+    nearby = np.where(widespread | (gaps <= graph.spacing), task.rewards[nearest], 0.0)
+
+    # A termination pays once, so its reward must not count as something to be earned beside it again and again.
+    ends = _ends_episode(graph, task, points)
+    if ends.any() and task.terminated is not None:
+        nearby[graph.terminal] = task.rewards[ends][KDTree(points[ends]).query(graph.points[graph.terminal])[1]]
+    weights = np.where(ends, 0, task.weights + 1e-12)
+    ongoing = np.flatnonzero(~ends)
+    rewards, landmark = task.rewards[ongoing], graph.nearest(points[ongoing])
+    passing = _means(landmark, rewards, weights[ongoing], nearby)
 
     # Each landmark offers its best sample to hold at; the best-paying of all offer more, to find the middle of a peak.
-    ranked = np.argsort(-rewards[ongoing], kind="stable")
-    top = ranked[: max(np.count_nonzero(rewards[ongoing] == rewards[ongoing].max(initial=-np.inf)), _BEST_SAMPLES)]
+    ranked = np.argsort(-rewards, kind="stable")
+    top = ranked[: max(np.count_nonzero(rewards == rewards.max(initial=-np.inf)), _BEST_SAMPLES)]
     offered = np.r_[ranked[np.unique(landmark[ranked], return_index=True)[1]], top[:: len(top) // _BEST_SAMPLES or 1]]
-    earned = _earned_around(tree, ongoing[offered], task)
+    earned = _earned_around(tree, ongoing[offered], task.rewards, weights)
     order = np.argsort(earned)
     holding, spots = passing.copy(), graph.points.copy()
+    if len(earned) and graph.n_actions == 0 and widespread:
+        # A guess between samples must not outbid them.
+        holding[~graph.terminal] = earned.min()
+        passing = passing.clip(max=earned.max())
     for place, value, sample in zip(landmark[offered[order]], earned[order], ongoing[offered[order]], strict=True):
         holding[place], spots[place] = value, points[sample]
-    # Where nothing can stay, holding is a last resort, unless all that the task offers is there.
-    if np.ptp(holding[graph.holdable]) if graph.holdable.any() else False:
-        holding[~graph.holdable] = min(holding.min(), passing.min()) - np.ptp(holding)
+    _discourage_drifting(holding, graph.holdable)
+    return LandmarkRewards(passing, holding, spots)
+
+
+def best_samples(task: RewardTask) -> np.ndarray:
+    """A few of the samples that pay most."""
+    best = np.flatnonzero(task.rewards == task.rewards.max())
+    return best[:: -(-len(best) // _BEST_SAMPLES)]
+
+
+def _ends_episode(graph: LandmarkGraph, task: RewardTask, points: np.ndarray) -> np.ndarray:
+    if not graph.terminal.any():
+        return np.zeros(len(points), bool)
+    return graph.terminal[KDTree(graph.points).query(points)[1]] if task.terminated is None else task.terminated
+
+
+def _discourage_drifting(holding: np.ndarray, holdable: np.ndarray) -> None:
+    """Where nothing can stay, holding is a last resort, unless all that the task offers is there."""
+    if holdable.any() and np.ptp(holding[holdable]):
+        holding[~holdable] = holding.min() - np.ptp(holding)
     elif not np.ptp(holding):
-        holding[~graph.holdable] -= np.abs(holding).max()
-    return LandmarkRewards(passing, holding, spots, outside)
+        holding[~holdable] -= np.abs(holding).max()
 
 
 def _means(groups: np.ndarray, values: np.ndarray, weights: np.ndarray, default: np.ndarray) -> np.ndarray:
@@ -83,11 +112,9 @@ def _means(groups: np.ndarray, values: np.ndarray, weights: np.ndarray, default:
     return np.divide(np.bincount(groups, weights * values, len(default)), totals, out=default.copy(), where=totals > 0)
 
 
-def _earned_around(tree: KDTree, samples: np.ndarray, task: RewardTask) -> np.ndarray:
+def _earned_around(tree: KDTree, samples: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
     gaps, around = tree.query(tree.data[samples], k=list(range(1, min(_NEIGHBOURS, tree.n) + 1)))
-    closeness = np.exp(-0.5 * (gaps / _WOBBLE) ** 2) * (task.weights[around] + 1e-12)
-    if task.terminated is not None:
-        closeness *= ~task.terminated[around]
-    own = task.rewards[samples]
+    closeness = np.exp(-0.5 * (gaps / _WOBBLE) ** 2) * weights[around]
+    own = rewards[samples]
     # As differences, so that a plateau's samples tie exactly.
-    return own + (closeness * (task.rewards[around] - own[:, None])).sum(1) / closeness.sum(1).clip(1e-300)
+    return own + (closeness * (rewards[around] - own[:, None])).sum(1) / closeness.sum(1).clip(1e-300)

@@ -1,13 +1,14 @@
 """A task's routes over one landmark graph, and following them while watching for progress."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 import numpy as np
 
+from sr_agents.data.distinct import row_bytes
 from sr_agents.planning.graph import LandmarkGraph
-from sr_agents.planning.landmark_rewards import is_outside, sample_rewards
+from sr_agents.planning.landmark_rewards import best_samples, sample_rewards, table_rewards
 from sr_agents.planning.routes import Route, plan_route, plan_route_to
 from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
@@ -15,6 +16,7 @@ from sr_agents.tasks import RewardTask
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
 _STALLED, _ANCHOR, _AVOIDED = 0, slice(1, 1 + MAX_COORDINATES), slice(1 + MAX_COORDINATES, None)
 MEMORY_SIZE = 1 + MAX_COORDINATES + 16
+_WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
 _ROUTE_CACHE_ROWS = 4_000_000
 _OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
@@ -29,7 +31,8 @@ class ChainPlan:
     points: np.ndarray
     #: The goals themselves, or None for a reward.
     goals: np.ndarray | None
-    reward_is_outside: bool = False
+    #: What is already known to be amiss with a reward.
+    concern: str = ""
 
     def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Route:
         """What the plan says at each row's landmark."""
@@ -57,9 +60,29 @@ class ChainPlan:
                 columns[name][rows] = column[landmarks[rows]]
         return columns
 
-    def watch(self, points: np.ndarray, guidance: Route, memory: np.ndarray) -> None:
+    def follow(self, observations: np.ndarray, points: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        """The offset (n, k) that the low level should steer along from each of `points`."""
+        landmarks = self.graph.nearest(points)
+        guidance = self.guide(landmarks, memory)
+        stalled = memory[:, _STALLED]
+        maybe_stuck = (stalled == 0) | (stalled > 2 * self._radius)  # with no memory there is no telling
+        self._watch(points, guidance, memory)
+        # The data vouches for the way from the landmark, so the agent also steers sideways, back onto that line.
+        ahead, back = guidance.aim - points, self.graph.points[landmarks] - points
+        along = np.vecdot(back, ahead) / (np.vecdot(ahead, ahead) + 1e-6)
+        offsets = ahead + ~guidance.is_final[:, None] * (back - along[:, None] * ahead)
+        if maybe_stuck.any():
+            offsets += maybe_stuck[:, None] * _wiggle(observations, offsets)
+        return offsets
+
+    @property
+    def _radius(self) -> float:
+        """Within this distance of where it was, the agent has not got anywhere."""
+        return max(self.graph.look_ahead / 2, self.graph.spacing)
+
+    def _watch(self, points: np.ndarray, guidance: Route, memory: np.ndarray) -> None:
         """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
-        radius = max(self.graph.look_ahead / 2, self.graph.spacing)
+        radius = self._radius
         anchor = memory[:, _ANCHOR][:, : points.shape[1]]
         moved = (np.square(points - anchor).sum(axis=1) > radius**2) | (memory[:, _STALLED] == 0)
         np.copyto(anchor, points, where=moved[:, None])
@@ -72,10 +95,10 @@ class ChainPlan:
         graph, destination = self.graph, self.destinations[0].item()
         values = self.route(destination, ()).values
         if self.goals is None:
-            if self.reward_is_outside:
-                return [f"The best reward {_OUTSIDE}"]
+            if self.concern:
+                return [self.concern]
             what, reached = "best reward", graph.can_reach(destination)
-        elif is_outside(graph, self.goals, self.points).any():
+        elif graph.is_outside(self.goals, self.points).any():
             return [f"The goal {_OUTSIDE}"]
         else:
             what, reached = "goal", values > 0
@@ -89,6 +112,12 @@ class ChainPlan:
         ]
 
 
+def _wiggle(observations: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
+    seeds = row_bytes(observations)[:, None].view(np.uint8).sum(axis=1, keepdims=True)
+    return _WIGGLE * np.sqrt(np.vecdot(offsets, offsets))[:, None] * np.sin(seeds * _PHASES[: offsets.shape[1]])
+
+
 class Planner:
     """Makes plans over one graph, and remembers the routes to goals."""
 
@@ -99,9 +128,12 @@ class Planner:
     def to_goals(self, goals: np.ndarray, points: np.ndarray) -> ChainPlan:
         return ChainPlan(self.graph, self._route_to, self.graph.locate(goals, points), points, goals)
 
-    def for_reward(self, task: RewardTask, points: np.ndarray) -> ChainPlan:
-        graph = self.graph
-        paid = sample_rewards(graph, task, points)
+    def for_reward(self, task: RewardTask, points: np.ndarray, from_training: bool) -> ChainPlan:
+        graph, best = self.graph, best_samples(task)
+        paid = (table_rewards if graph.is_exact else sample_rewards)(graph, task, points)
+        paid = replace(paid, from_training=from_training)
+        outside = graph.is_outside(task.observations[best], points[best]).all()
         route = lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided))
-        best = np.array([paid.holding.argmax()])
-        return ChainPlan(graph, route, best, paid.spots[best], None, paid.best_is_outside)
+        peak = np.array([paid.holding.argmax()])
+        concern = f"The best reward {_OUTSIDE}" if outside else paid.concern
+        return ChainPlan(graph, route, peak, paid.spots[peak], None, concern)

@@ -10,6 +10,7 @@ from sr_agents.planning.landmark_rewards import LandmarkRewards, goal_rewards
 from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
+_OVERSHOOT = 2.0
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Route:
 
 
 def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, ...] = ()) -> Route:
-    rewards = graph.occupancy @ np.r_[paid.passing, paid.holding]
+    rewards = paid.of_choices(graph)
     solution = solve(graph.choices, rewards)
     best = solution.best
     if avoided:
@@ -72,4 +73,6 @@ def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tupl
         subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
     is_final = following[subgoal] == subgoal
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    return subgoal, is_final, aim
+    # A terminal landmark lies on the very edge of where episodes end, so the agent aims a little past it.
+    ahead = graph.terminal[subgoal, None] * (aim - graph.points)
+    return subgoal, is_final, aim + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)

@@ -6,15 +6,11 @@ from scipy import linalg
 MAX_COORDINATES = 8
 #: A coordinate is kept if it is at least this share as slow as the slowest.
 _SLOWNESS_SHARE = 1 / 3
-#: A step this many times longer than nine in ten of them is a jump, such as a teleport.
-_JUMP_FACTOR = 6.0
+#: A step this many times longer than the agent's own is a jump, such as a teleport.
+JUMP_FACTOR = 6.0
+#: A step shorter than this share of a typical one is only jitter.
+JITTER = 0.25
 _MAX_COMPONENTS = 256
-
-
-def jump_length(step_lengths: np.ndarray) -> float:
-    """The length past which a step is not the agent's own movement."""
-    moving = step_lengths[step_lengths > 0]
-    return _JUMP_FACTOR * float(np.quantile(moving, 0.9)) if len(moving) else np.inf
 
 
 def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -26,7 +22,12 @@ def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     steps = (after - before) @ whitening
     directions = _slow_directions(steps)
     lengths = np.linalg.norm(steps @ directions, axis=1)
-    return whitening @ _slow_directions(steps[lengths <= jump_length(lengths)])
+    if not lengths.any():
+        return whitening @ directions
+    own = lengths <= JUMP_FACTOR * np.quantile(lengths[lengths > 0], 0.99)
+    # Weighted by their squares, the steps of travel count even where the data mostly rests.
+    typical = np.quantile(lengths[own], 0.5, weights=lengths[own].astype(float) ** 2, method="inverted_cdf")
+    return whitening @ _slow_directions(steps[own & (lengths >= JITTER * typical)])
 
 
 def full_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.data.dataset import Dataset
-from sr_agents.planning.graph import LandmarkGraph, spread, summed
-from sr_agents.planning.slow_features import jump_length
+from sr_agents.planning.graph import STATES_PER_LANDMARK, LandmarkGraph, spread, summed
+from sr_agents.planning.slow_features import JITTER, JUMP_FACTOR
 
 _FEWEST_LANDMARKS = 200
 _MAX_HOPS = 4
@@ -41,12 +41,14 @@ def steering_graph(
     is_end = np.isin(rows, data.next_rows[data.terminated])
     steps = np.diff(path, axis=0, append=path[-1:]) * linked[:, None]
     step_lengths = np.linalg.norm(steps, axis=1)
-    jumps = step_lengths > jump_length(step_lengths)
+    beside = np.maximum(np.roll(step_lengths, 1), np.roll(step_lengths, -1))
+    jumps = step_lengths > JUMP_FACTOR * beside.clip(1)
     moves = linked & ~jumps
 
     # Landmarks come from states that were moving, so none is a fallen robot. Terminal states get their own.
-    brisk = moves & (step_lengths >= np.quantile(step_lengths[moves], 0.25))
-    seeds = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, max_landmarks, rng)
+    brisk = moves & (step_lengths >= min(JITTER, step_lengths[moves].max()))
+    most = min(max_landmarks, int(brisk.sum()) // STATES_PER_LANDMARK)
+    seeds = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
     end_seeds = spread(path, np.flatnonzero(is_end), _FEWEST_LANDMARKS, max_landmarks // 10, rng)
     distances, landmark = KDTree(path[seeds]).query(path, workers=-1)
     if len(end_seeds):
@@ -73,7 +75,7 @@ def steering_graph(
     occupancy = sparse.diags_array((1 - discount) / (1 - gamma)) @ sparse.block_diag([passed, sparse.eye_array(n)])
 
     order = np.argsort(source, kind="stable")
-    spacing = 2 * float(np.median(distances))
+    spacing = 2 * float(np.median(distances[brisk]))
     return LandmarkGraph(
         data.states[rows[chosen]],
         path[chosen],
@@ -82,9 +84,10 @@ def steering_graph(
         source[order],
         target[order],
         np.full(len(order), -1),
+        np.zeros(len(order)),
         sparse.csr_array(outcomes)[order],
         sparse.csr_array(occupancy)[order],
-        max(_typical_reach(path, moves, horizon), spacing),
+        max(_typical_reach(path, moves, brisk, horizon), spacing),
         spacing,
         gamma,
     )
@@ -128,9 +131,9 @@ def _holdable(landmark: np.ndarray, steps: np.ndarray, n: int) -> np.ndarray:
     return drift <= 0.8 * (members @ np.linalg.norm(steps, axis=1))
 
 
-def _typical_reach(path: np.ndarray, moves: np.ndarray, horizon: int) -> float:
+def _typical_reach(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int) -> float:
     """How far the data usually gets in `horizon` steps: far if it was going somewhere, not if it wandered."""
     stretch = np.r_[0, np.cumsum(~moves)[:-1]]
-    unbroken = stretch[horizon:] == stretch[:-horizon]
+    unbroken = (stretch[horizon:] == stretch[:-horizon]) & brisk[:-horizon]
     reach = np.linalg.norm(path[horizon:] - path[:-horizon], axis=1)[unbroken]
     return float(np.median(reach)) if len(reach) else 1.0
