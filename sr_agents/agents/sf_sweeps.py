@@ -15,9 +15,11 @@ from sr_agents.data.codec import ActionCodec
 from sr_agents.data.distinct import distinct_states
 from sr_agents.tasks import RewardTask
 
-_MAX_TRANSITIONS, _MAX_UNKNOWNS = 20_000, 1_600
+_MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
 #: For the part that all actions share, and for the rest. Where states repeat there is little to overfit.
-_RIDGES, _FINITE_RIDGES = (1e-5, 3e-3), (1e-8, 1e-8)
+_RIDGES, _FINITE_RIDGES = (1e-5, 1e-4), (1e-8, 1e-8)
+#: How many standard errors a backup takes off, so that a maximum does not chase the fit's errors (Jin et al. 2021).
+_CAUTION = 3.0
 
 
 class Sweeper:
@@ -38,10 +40,12 @@ class Sweeper:
         self._shares = torch.tensor(samples.weights[rows] / samples.weights[rows].sum())
         self._discounts = torch.tensor(gamma * (1 - samples.terminated[rows].astype(float)))
         inputs = self._inputs(self._here, self._terms)
-        shared, rest = _RIDGES if distinct_states(self.arrivals) is None else _FINITE_RIDGES
+        finite = distinct_states(self.arrivals) is not None
+        shared, rest = _FINITE_RIDGES if finite else _RIDGES
         ridges = torch.tensor([shared] + [rest] * n_action_terms(codec)).repeat_interleave(self._here.shape[1])
         self._gram = inputs.T * self._shares @ inputs + ridges.diag()
         self._inverse = torch.linalg.inv(self._gram)
+        self._covariances = None if finite else self._coefficient_covariances()
 
     def basis(self, observations: np.ndarray) -> Tensor:
         return functional.pad(self._hidden(observations)[:, 1 - self._size :], (0, 1), value=1.0)
@@ -54,11 +58,12 @@ class Sweeper:
         )
         device, paid, values = values.device, torch.tensor(rewards), _exact(values)
         for _ in range(n_sweeps):
-            targets = self._shares * (paid + self._discounts * values.clamp(extremes.min(), extremes.max()))
-            moments = (self._terms.T * targets) @ self._here
+            returns = paid + self._discounts * values.clamp(extremes.min(), extremes.max())
+            moments = (self._terms.T * (self._shares * returns)) @ self._here
             result = (self._inverse @ moments.flatten()).view_as(moments).T
-            coefficients = self._there @ result
-            values = evaluate(coefficients, best_actions(coefficients, self._codec), self._codec)
+            errors = (self._here @ result * self._terms).sum(1) - returns
+            residual = (self._shares @ errors.square()).sqrt()
+            values = self._best_values(self._there @ result, _CAUTION * residual)
         return result.float().to(device)
 
     def successors(self, features: Tensor, next_actions: np.ndarray) -> Tensor:
@@ -67,6 +72,24 @@ class Sweeper:
         weighted = self._inputs(self._here, self._terms).T * self._shares
         result = torch.linalg.solve(self._gram - weighted @ ahead, weighted @ _exact(features))
         return result.float().to(features.device).unflatten(0, (self._terms.shape[1], -1)).transpose(0, 1)
+
+    def _best_values(self, coefficients: Tensor, caution: Tensor) -> Tensor:
+        best = best_actions(coefficients, self._codec)
+        if self._covariances is None:
+            return evaluate(coefficients, best, self._codec)
+        if self._codec.discrete:
+            terms = self._terms_of(np.arange(self._codec.size)).expand(len(best), -1, -1)
+        else:
+            candidates = torch.stack([best, best.sign(), -best.sign(), 0 * best], 1)
+            terms = self._terms_of(candidates.flatten(0, 1).numpy()).unflatten(0, candidates.shape[:2])
+        errors = (terms @ self._covariances * terms).sum(2).clamp(min=0).sqrt()
+        return ((terms * coefficients[:, None]).sum(2) - caution * errors).amax(1)
+
+    def _coefficient_covariances(self) -> Tensor:
+        """(n, 1 + terms, 1 + terms): how uncertain each arrival's coefficients are, for residuals of variance 1."""
+        n, size = self._there.shape
+        rows = [(self._there @ block).view(n, -1, size) @ self._there[..., None] for block in self._inverse.split(size)]
+        return torch.cat(rows, 2) / n
 
     def _terms_of(self, actions: np.ndarray) -> Tensor:
         return functional.pad(action_terms(torch.tensor(actions), self._codec), (1, 0), value=1.0).double()
