@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 Function = Callable[[np.ndarray], np.ndarray]
-_MOST_ROWS = 16
+_MOST_ROWS, _MOST_SINGLE_ROWS = 16, 4
 
 
 class Runner:
@@ -26,9 +26,11 @@ class Runner:
             return self._in_torch(network)(inputs)
         if network not in self._steps:
             self._steps[network] = [self._in_numpy(layer) for layer in network.children()]
+        # Row by row, BLAS skips the repacking of the weights that a matrix product begins with.
+        rows = inputs[:, None] if len(inputs) <= _MOST_SINGLE_ROWS else inputs[None]
         for step in self._steps[network]:
-            inputs = step(inputs)
-        return inputs
+            rows = step(rows)
+        return rows.reshape(len(inputs), rows.shape[2])
 
     def _in_numpy(self, layer: nn.Module) -> Function:
         if type(layer) is nn.ReLU:

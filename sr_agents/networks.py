@@ -83,8 +83,9 @@ class Whitener(nn.Module):
 
     def of_array(self, observations: np.ndarray) -> np.ndarray:
         """`forward` on a batch from the codec. Plain vectors skip torch, whose calls cost more than the sums."""
-        if self._is_vector and self.mean.is_cpu:
-            return (observations - self.mean.numpy()) / self.scale.numpy()
+        mean = self.mean
+        if self._is_vector and mean.is_cpu:
+            return (observations - mean.numpy()) / self.scale.numpy()
         return self.forward(to_tensor(observations, self.mean.device)).numpy(force=True)
 
     def fit(self, states: np.ndarray) -> None:

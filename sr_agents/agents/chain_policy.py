@@ -109,15 +109,16 @@ class ChainPolicy(Policy[ChainPlan]):
         return self._steer(observations, plan.follow(observations, points, memory), rng)
 
     def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        n, width = len(observations), self.encoder.width
+        encoder, low_level = self.encoder, self.low_level
+        n, width = len(observations), encoder.width
         inputs = np.zeros((2, n, width + MAX_COORDINATES + 1), np.float32)
-        inputs[:, :, :width] = self.encoder.of_array(observations)
+        inputs[:, :, :width] = encoder.of_array(observations)
         inputs[0, :, width:-1], inputs[0, :, -1:] = bearing(offsets @ self.axes)
-        outputs = self._run(self.low_level.layers, inputs.reshape(2 * n, -1))
+        outputs = self._run(low_level.layers, inputs.reshape(2 * n, inputs.shape[2]))
         guided, unguided = outputs[:n], outputs[n:]
         # On arrival there is nothing to amplify, and leaning away from the data's habits would push the agent off.
         fade = np.minimum(np.vecdot(offsets, offsets)[:, None] / _ARRIVAL**2, 1)
-        return self.low_level.choose(guided + (self.settings.guidance - 1) * fade * (guided - unguided), rng)
+        return low_level.choose(guided + (self.settings.guidance - 1) * fade * (guided - unguided), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return self._blended(plan, "values", observations, self.points_of(observations))

@@ -37,12 +37,12 @@ class ChainPlan:
     def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Route:
         """What the plan says at each row's landmark."""
         avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, _AVOIDED]
-        if len(self.destinations) == 1 and not avoided.any():
+        if len(self.destinations) == 1 and not np.count_nonzero(avoided):
             route = self.route(self.destinations.item(), ())
             columns = {name: column[landmarks] for name, column in vars(route).items()}
         else:
             columns = self._look_up_rows(landmarks, avoided)
-        if self.goals is not None:
+        if self.goals is not None and np.count_nonzero(columns["is_final"]):
             columns["aim"] = np.where(columns["is_final"][:, None], self.points, columns["aim"])
         return Route(**columns)
 
@@ -71,7 +71,7 @@ class ChainPlan:
         ahead, back = guidance.aim - points, self.graph.points[landmarks] - points
         along = np.vecdot(back, ahead) / (np.vecdot(ahead, ahead) + 1e-6)
         offsets = ahead + ~guidance.is_final[:, None] * (back - along[:, None] * ahead)
-        if maybe_stuck.any():
+        if np.count_nonzero(maybe_stuck):
             offsets += maybe_stuck[:, None] * _wiggle(observations, offsets)
         return offsets
 
@@ -84,7 +84,7 @@ class ChainPlan:
         """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
         radius = self._radius
         anchor = memory[:, _ANCHOR][:, : points.shape[1]]
-        moved = (np.square(points - anchor).sum(axis=1) > radius**2) | (memory[:, _STALLED] == 0)
+        moved = (np.vecdot(gap := points - anchor, gap) > radius**2) | (memory[:, _STALLED] == 0)
         np.copyto(anchor, points, where=moved[:, None])
         memory[:, _STALLED] = stalled = np.where(moved | guidance.is_final, 1, memory[:, _STALLED] + 1)
         for row in (stalled > 10 + 5 * radius).nonzero()[0]:
