@@ -63,7 +63,7 @@ def expectile_weights(advantage: Tensor, expectile: float) -> Tensor:
 
 
 def smoothness_loss(before: Tensor, after: Tensor) -> Tensor:
-    """`mean |B(s') - B(s)|²`, both (n, d). Beside `orthonormality_loss` it favours the Laplacian's first eigenvectors."""
+    """`mean |B(s') - B(s)|²`, both (n, d). With `orthonormality_loss` it favours the Laplacian's eigenvectors."""
     assert before.shape == after.shape
     return (after - before).square().sum(1).mean()
 
