@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING, Any
 from sr_agents.envs import register_envs
 
 if TYPE_CHECKING:
-    from sr_agents.agents.chain_switch import ChainSwitch as ChainSwitch
-    from sr_agents.agents.fb import FB as FB
-    from sr_agents.agents.fb_pi_switch import FBPiSwitch as FBPiSwitch
-    from sr_agents.agents.routing import Router as Router
-    from sr_agents.agents.sf import SF as SF
-    from sr_agents.agents.sr import SR as SR
+    from sr_agents.agents.chain.agent import ChainSwitch as ChainSwitch
+    from sr_agents.agents.fb.classic import FB as FB
+    from sr_agents.agents.fb.pi_switch import FBPiSwitch as FBPiSwitch
+    from sr_agents.agents.sf.agent import SF as SF
+    from sr_agents.agents.sf.routing import Router as Router
+    from sr_agents.agents.sr.agent import SR as SR
     from sr_agents.data.dataset import Dataset as Dataset
 
 # Imported on first use, so that registering the envs does not import torch.
 _AGENTS = {
-    "SR": "agents.sr",
-    "SF": "agents.sf",
-    "FB": "agents.fb",
-    "FBPiSwitch": "agents.fb_pi_switch",
-    "ChainSwitch": "agents.chain_switch",
+    "SR": "agents.sr.agent",
+    "SF": "agents.sf.agent",
+    "FB": "agents.fb.classic",
+    "FBPiSwitch": "agents.fb.pi_switch",
+    "ChainSwitch": "agents.chain.agent",
 }
-_EXPORTS = _AGENTS | {"Router": "agents.routing", "Dataset": "data.dataset"}
+_EXPORTS = _AGENTS | {"Router": "agents.sf.routing", "Dataset": "data.dataset"}
 AGENT_NAMES = tuple(_AGENTS)
 __all__ = [*_EXPORTS]
 

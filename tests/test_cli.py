@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from sr_agents import ChainSwitch, Dataset
-from sr_agents.agents.chain_learner import ChainLearner
+from sr_agents.agents.chain.learner import ChainLearner
 from sr_agents.cli import main
 
 TRAIN = "train ChainSwitch SR/FourRooms-v0 --data data.npz --steps 20 --set batch_size=8"

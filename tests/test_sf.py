@@ -13,8 +13,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import NatureCNN
 
 from sr_agents import SF, Dataset, Router
-from sr_agents.agents.sf_generalist import best_actions, evaluate
-from sr_agents.agents.sf_updates import sample_transitions
+from sr_agents.agents.sf.generalist import best_actions, evaluate
+from sr_agents.agents.sf.updates import sample_transitions
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.sampling import Sampler
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from sr_agents.agents.sf_settings import SuccessorSettings
+from sr_agents.agents.sf.settings import SuccessorSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks import mlp
 

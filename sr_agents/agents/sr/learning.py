@@ -8,7 +8,7 @@ import numpy as np
 
 from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.learner import Learner, Metrics, Phase
-from sr_agents.agents.sr_policy import SRSettings, TabularPolicy
+from sr_agents.agents.sr.policy import SRSettings, TabularPolicy
 from sr_agents.data.collector import Collector
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.fb_networks import DuelingForwardMap, ForwardMap, LatentActor
-from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
-from sr_agents.agents.fb_settings import FBSettings
+from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentActor
+from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
+from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.policy import Blueprint
 from sr_agents.formulas import Array
 from sr_agents.networks import Actor

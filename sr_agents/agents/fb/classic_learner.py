@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from sr_agents.agents.fb_action_policy import ActionPolicy
-from sr_agents.agents.fb_learner import LatentLearner, Steps
-from sr_agents.agents.fb_settings import FBSettings
+from sr_agents.agents.fb.classic_policy import ActionPolicy
+from sr_agents.agents.fb.learner import LatentLearner, Steps
+from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.sf_generalist import action_terms, best_actions, evaluate, n_action_terms
+from sr_agents.agents.sf.generalist import action_terms, best_actions, evaluate, n_action_terms
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.distinct import distinct_states
 from sr_agents.tasks import RewardTask

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from sr_agents import losses
-from sr_agents.agents.fb_learner import AVERAGING_RATE
-from sr_agents.agents.fb_networks import on_sphere
-from sr_agents.agents.fb_switch_learner import TwoStageLearner
+from sr_agents.agents.fb.learner import AVERAGING_RATE
+from sr_agents.agents.fb.networks import on_sphere
+from sr_agents.agents.fb.switch_learner import TwoStageLearner
 from sr_agents.agents.learner import Metrics
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler

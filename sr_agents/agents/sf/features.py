@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.policy import Blueprint
-from sr_agents.agents.sf_generalist import action_terms, n_action_terms
-from sr_agents.agents.sf_settings import SuccessorSettings
-from sr_agents.agents.sf_updates import Transitions
+from sr_agents.agents.sf.generalist import action_terms, n_action_terms
+from sr_agents.agents.sf.settings import SuccessorSettings
+from sr_agents.agents.sf.updates import Transitions
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.chain_learner import ChainLearner
-from sr_agents.agents.chain_policy import ChainPolicy, ChainSettings
+from sr_agents.agents.chain.learner import ChainLearner
+from sr_agents.agents.chain.policy import ChainPolicy, ChainSettings
 from sr_agents.agents.policy import Blueprint
 
 

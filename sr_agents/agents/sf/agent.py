@@ -7,9 +7,9 @@ import numpy as np
 from sr_agents.agents.base import Agent
 from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.policy import Blueprint
-from sr_agents.agents.sf_learner import SFLearner
-from sr_agents.agents.sf_policy import SFPolicy
-from sr_agents.agents.sf_settings import SFSettings
+from sr_agents.agents.sf.learner import SFLearner
+from sr_agents.agents.sf.policy import SFPolicy
+from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.tasks import RewardTask
 
 

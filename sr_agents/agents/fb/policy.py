@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.fb_inference import Runner
-from sr_agents.agents.fb_networks import BackwardMap, WavyEncoder, on_sphere
-from sr_agents.agents.fb_settings import LatentSettings
+from sr_agents.agents.fb.inference import Runner
+from sr_agents.agents.fb.networks import BackwardMap, WavyEncoder, on_sphere
+from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.data.distinct import row_bytes
 from sr_agents.tasks import RewardTask

@@ -1,4 +1,4 @@
-"""FB π-Switch's two stages, with the losses and sampling that suit a CPU. The paper's own are in `fb_paper`."""
+"""FB π-Switch's two stages, with the losses and sampling that suit a CPU. The paper's own are in `fb.paper`."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from sr_agents import formulas, losses
-from sr_agents.agents.fb_learner import LatentLearner, Steps
-from sr_agents.agents.fb_settings import FBPiSwitchSettings
-from sr_agents.agents.fb_switch_policy import SwitchPolicy
+from sr_agents.agents.fb.learner import LatentLearner, Steps
+from sr_agents.agents.fb.settings import FBPiSwitchSettings
+from sr_agents.agents.fb.switch_policy import SwitchPolicy
 from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler

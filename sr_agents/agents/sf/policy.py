@@ -10,12 +10,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.sf_features import Features
-from sr_agents.agents.sf_generalist import Generalist, best_actions, evaluate
-from sr_agents.agents.sf_networks import Specialist
-from sr_agents.agents.sf_rewards import FittedReward
-from sr_agents.agents.sf_settings import SFSettings
-from sr_agents.agents.sf_sweeps import Sweeper
+from sr_agents.agents.sf.features import Features
+from sr_agents.agents.sf.generalist import Generalist, best_actions, evaluate
+from sr_agents.agents.sf.networks import Specialist
+from sr_agents.agents.sf.rewards import FittedReward
+from sr_agents.agents.sf.settings import SFSettings
+from sr_agents.agents.sf.sweeps import Sweeper
 from sr_agents.networks import Actor
 from sr_agents.tasks import RewardTask
 

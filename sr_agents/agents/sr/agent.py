@@ -8,8 +8,8 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sr_agents.agents.base import Agent
 from sr_agents.agents.loop import Run
 from sr_agents.agents.policy import Blueprint
-from sr_agents.agents.sr_learning import TabularExplorer, TabularLearner
-from sr_agents.agents.sr_policy import SRSettings, TabularPolicy
+from sr_agents.agents.sr.learning import TabularExplorer, TabularLearner
+from sr_agents.agents.sr.policy import SRSettings, TabularPolicy
 from sr_agents.limits import require_dense_fits
 from sr_agents.tabular.options import Eigenoption, discover_options
 from sr_agents.tasks import RewardTask

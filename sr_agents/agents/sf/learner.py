@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
-from sr_agents.agents.sf_generalist import Generalist, best_actions, evaluate, rewards_of
-from sr_agents.agents.sf_policy import SFPolicy
-from sr_agents.agents.sf_settings import SFSettings
-from sr_agents.agents.sf_updates import Glide, Target, Transitions, sample_transitions
+from sr_agents.agents.sf.generalist import Generalist, best_actions, evaluate, rewards_of
+from sr_agents.agents.sf.policy import SFPolicy
+from sr_agents.agents.sf.settings import SFSettings
+from sr_agents.agents.sf.updates import Glide, Target, Transitions, sample_transitions
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.exploration import Explorer
-from sr_agents.agents.fb_policy import LatentPolicy
+from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.data.collector import Collector
 
 _STEPS_BETWEEN_PLANS = 500

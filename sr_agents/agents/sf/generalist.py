@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.sf_settings import SFSettings
+from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks import mlp
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from sr_agents.agents.fb_action_learner import ActionLearner
-from sr_agents.agents.fb_action_policy import ActionPolicy
-from sr_agents.agents.fb_agent import LatentAgent
-from sr_agents.agents.fb_policy import LatentPlan
-from sr_agents.agents.fb_settings import FBSettings
+from sr_agents.agents.fb.base import LatentAgent
+from sr_agents.agents.fb.classic_learner import ActionLearner
+from sr_agents.agents.fb.classic_policy import ActionPolicy
+from sr_agents.agents.fb.policy import LatentPlan
+from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.policy import Blueprint
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sr_agents.agents.chain_policy import ChainPolicy, bearing
+from sr_agents.agents.chain.policy import ChainPolicy, bearing
 from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states

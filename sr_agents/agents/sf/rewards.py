@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.sf_features import Features
+from sr_agents.agents.sf.features import Features
 from sr_agents.data.distinct import row_bytes
 from sr_agents.data.sampling import to_tensor
 from sr_agents.tasks import RewardTask

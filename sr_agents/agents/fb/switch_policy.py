@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sr_agents import formulas
-from sr_agents.agents.fb_networks import ForwardMap, LatentActor
-from sr_agents.agents.fb_policy import LatentPlan, LatentPolicy
-from sr_agents.agents.fb_settings import FBPiSwitchSettings
+from sr_agents.agents.fb.networks import ForwardMap, LatentActor
+from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
+from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.policy import Blueprint
 from sr_agents.networks import mlp
 

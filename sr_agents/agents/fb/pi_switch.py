@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from sr_agents import formulas
-from sr_agents.agents.fb_agent import LatentAgent
-from sr_agents.agents.fb_paper import PaperLearner
-from sr_agents.agents.fb_settings import FBPiSwitchSettings
-from sr_agents.agents.fb_switch_learner import CpuLearner, TwoStageLearner
-from sr_agents.agents.fb_switch_policy import SwitchPolicy
+from sr_agents.agents.fb.base import LatentAgent
+from sr_agents.agents.fb.paper import PaperLearner
+from sr_agents.agents.fb.settings import FBPiSwitchSettings
+from sr_agents.agents.fb.switch_learner import CpuLearner, TwoStageLearner
+from sr_agents.agents.fb.switch_policy import SwitchPolicy
 from sr_agents.agents.policy import Blueprint
 from sr_agents.data.dataset import Dataset
 

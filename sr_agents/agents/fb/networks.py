@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.fb_settings import LatentSettings
+from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.formulas import Array
 from sr_agents.networks import Actor, Encoder, mlp

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from sr_agents import losses
-from sr_agents.agents.fb_networks import ForwardMap, on_sphere
-from sr_agents.agents.fb_policy import LatentPolicy
+from sr_agents.agents.fb.networks import ForwardMap, on_sphere
+from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.learner import Descent, Learner
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states, row_bytes

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sr_agents.agents.fb_networks import WavyEncoder
+from sr_agents.agents.fb.networks import WavyEncoder
 
 Function = Callable[[np.ndarray], np.ndarray]
 _MOST_ROWS = 16

@@ -1,0 +1,1 @@
+"""ChainSwitch: a planner over landmarks, and a low level that steers."""

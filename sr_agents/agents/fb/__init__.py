@@ -1,0 +1,1 @@
+"""The forward-backward agents, FB and FB π-Switch, on shared networks."""

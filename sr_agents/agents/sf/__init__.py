@@ -1,0 +1,1 @@
+"""Deep successor features, and routing among existing policies."""
