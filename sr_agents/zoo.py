@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 import sr_agents
+from sr_agents.extras import import_extra
 
 #: rl_zoo3 reads its config from this name. The agents' defaults hold for any env, so one entry serves them all.
 hyperparams = {"default": {"policy": "MlpPolicy", "n_timesteps": 50_000}}
@@ -12,10 +13,8 @@ hyperparams = {"default": {"policy": "MlpPolicy", "n_timesteps": 50_000}}
 
 def register() -> list[str]:
     """Add each agent to rl_zoo3 under its name in lower case, and return those names."""
-    from rl_zoo3 import ALGOS
-
     agents = {name.lower(): getattr(sr_agents, name) for name in sr_agents.AGENT_NAMES}
-    ALGOS.update(agents)
+    import_extra("rl_zoo3", "zoo").ALGOS.update(agents)
     return list(agents)
 
 
@@ -25,8 +24,8 @@ def main() -> None:
     script, options = parser.parse_args(sys.argv[1:2]).script, sys.argv[2:]
     try:
         ours = register()
-    except ModuleNotFoundError as error:
-        sys.exit(f"{error}; run pip install 'sr-agents[zoo]'.")
+    except ValueError as error:
+        sys.exit(f"error: {error}")
     peek = argparse.ArgumentParser(add_help=False)
     peek.add_argument("--algo")
     # The last --conf-file wins, so the user's own replaces this one.

@@ -24,11 +24,12 @@ from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.loop import OnlineRun, Run
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.settings import Settings
+from sr_agents.agents.settings import Settings, checked_device
 from sr_agents.agents.task_requests import TaskRequest
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of, unnormalize
+from sr_agents.extras import import_extra
 from sr_agents.names import require_known
 from sr_agents.tasks import RewardTask, Task
 
@@ -67,10 +68,9 @@ class Agent(BaseAlgorithm):
         if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
             raise ValueError(f"seed must be None or a whole number, 0 or more, not {seed!r}.")
         seed = None if seed is None else int(seed)
+        device = checked_device(device)
         # The env is attached below, because SB3 would refuse Tuple spaces and transpose images.
         super().__init__(Policy, None, 0.0, None, stats_window_size, tensorboard_log, verbose, device, seed=seed)  # type: ignore[arg-type]
-        if device != "auto" and torch.device(device).type != self.device.type:
-            warnings.warn(f"device={device!r} is not available, so the model runs on the CPU.", stacklevel=2)
         self.settings: Any = self.settings_class.of(settings, type(self).__name__)
         for name in vars(self.settings):
             vars(self).pop(name, None)  # SB3's own copies would hide the settings
@@ -178,6 +178,8 @@ class Agent(BaseAlgorithm):
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
         self._total_timesteps = self.num_timesteps + steps
         if not self._custom_logger:
+            if self.tensorboard_log is not None:
+                import_extra("tensorboard", "tensorboard")
             self._logger = configure_logger(self.verbose, self.tensorboard_log, log_name, reset)
         self._setup_lr_schedule()
         self._run = run
@@ -305,6 +307,10 @@ class Agent(BaseAlgorithm):
         with torch.inference_mode():
             result = function(self._plan_for(goals), observations)
         return result[0] if single else result
+
+    def _query_observations(self, function: Callable[[Any, np.ndarray], np.ndarray], observation: Any) -> Any:
+        """As `_query`, for a result that is observations. They come back as the env gives them."""
+        return self.blueprint.observations.decode(self._query(function, observation))
 
     def forget_plans(self) -> None:
         self._plan = None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
 #: Online, the closed-form parts are refitted whenever the data has grown by this factor.
 _REFIT_GROWTH = 1.5
 _UPDATES_BETWEEN_CHECKS = 100
+
+
+def phase_at(phases: Sequence[Phase], progress: float) -> tuple[Phase, float]:
+    """The phase at `progress`, from 0 to 1, through an offline budget, and the share of that phase still to come."""
+    position = progress * sum(phase.share for phase in phases)
+    for phase in phases:
+        position -= phase.share
+        if position < -1e-12:  # so that rounding cannot move a boundary
+            break
+    return phase, -position / phase.share
 
 
 class Run:
@@ -60,7 +71,7 @@ class Run:
         for _ in range(min(agent.n_envs, total_timesteps - agent.num_timesteps)):
             progress = (agent.num_timesteps - first) / (end - first)
             agent._current_progress_remaining = 1 - progress
-            self.update(self._phase_at(progress))
+            self.update(phase_at(self.learner.phases, progress)[0])
             agent.num_timesteps += 1
             if self.log_interval and agent.num_timesteps % self.log_interval == 0:
                 agent.dump_logs()
@@ -86,15 +97,6 @@ class Run:
     def logs(self) -> Metrics:
         latest = {f"train/{name}": float(value) for name, value in self.metrics.items()}
         return latest | {"train/learning_rate": self.learning_rate, "train/n_updates": self.agent._n_updates}
-
-    def _phase_at(self, progress: float) -> Phase:
-        phases = self.learner.phases
-        position = progress * sum(phase.share for phase in phases)
-        for phase in phases:
-            position -= phase.share
-            if position < 0:
-                break
-        return phase
 
 
 class OnlineRun(Run):

@@ -1,13 +1,16 @@
 """Hyperparameters: a validated dataclass for each agent, under SB3's names wherever the meaning is the same."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from stable_baselines3.common import torch_layers
+from stable_baselines3.common.utils import get_device
 from torch import nn
 
 from sr_agents.names import require_known
@@ -37,6 +40,18 @@ def as_frequency(train_freq: Any) -> tuple[int, str]:
         case [int() | np.integer() as count, "step" | "episode" as unit] if count > 0:
             return int(count), unit
     raise ValueError(f"train_freq must be a whole number, 1 or more, or such as (1, 'episode'), not {train_freq!r}.")
+
+
+def checked_device(name: Any) -> torch.device:
+    """The device that SB3 would pick, which is the CPU where there is no CUDA, if torch can compute on it."""
+    try:
+        device = get_device(name)
+        torch.zeros((), device=device).item()
+    except (RuntimeError, TypeError, AssertionError, ImportError):  # each backend is missed in its own way
+        raise ValueError(f"torch cannot run on device={name!r} here; use 'auto', 'cpu' or 'cuda'.") from None
+    if name != "auto" and torch.device(name).type != device.type:
+        warnings.warn(f"device={name!r} is not available, so the model runs on the CPU.", stacklevel=3)
+    return device
 
 
 @dataclass

@@ -8,13 +8,11 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.collector import state_rewards
 from sr_agents.data.episodes import Episodes
+from sr_agents.extras import import_extra
 
 
 def minari_episodes(source: Any, download: bool) -> Episodes:
-    try:
-        import minari
-    except ImportError:
-        raise ValueError("Minari is not installed; run pip install 'sr-agents[minari]'.") from None
+    minari = import_extra("minari", "minari")
     if isinstance(source, str):
         try:
             source = minari.load_dataset(source, download)

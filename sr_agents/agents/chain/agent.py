@@ -25,6 +25,6 @@ class ChainSwitch(Agent):
         policy = ChainPolicy(blueprint, self.settings)
         return policy, ChainLearner(policy)
 
-    def subgoal(self, observation: Any) -> np.ndarray:
+    def subgoal(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
         """The observation that the agent heads for from one observation, or from each of a batch."""
-        return self._query(self.policy.subgoal, observation)
+        return self._query_observations(self.policy.subgoal, observation)

@@ -7,6 +7,7 @@ import numpy as np
 from sr_agents.agents.base import Agent
 from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.fb.policy import LatentPolicy
+from sr_agents.agents.loop import phase_at
 from sr_agents.data.collector import Collector
 
 _STEPS_BETWEEN_PLANS = 500
@@ -45,10 +46,5 @@ class LatentAgent(Agent):
             self.lr_schedule = self._annealed_rate
 
     def _annealed_rate(self, progress_remaining: float) -> float:
-        shares = [phase.share for phase in self.learner.phases] if self.learner.offline else [1.0]
-        position = (1 - progress_remaining) * sum(shares)
-        for share in shares:
-            position -= share
-            if position < -1e-12:
-                break
-        return self.settings.learning_rate * min(max(-position / share / self.settings.annealing, _LEAST_RATE), 1.0)
+        left = phase_at(self.learner.phases, 1 - progress_remaining)[1] if self.learner.offline else progress_remaining
+        return self.settings.learning_rate * min(max(left / self.settings.annealing, _LEAST_RATE), 1.0)

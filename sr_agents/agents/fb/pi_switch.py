@@ -55,12 +55,7 @@ class FBPiSwitch(LatentAgent):
 
     def subgoal(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
         """The observation that the agent heads for: the sample state whose `B` is nearest the high level's output."""
-        observations, goals, single = self._encode(observation)
-        with torch.inference_mode():
-            subgoals = self.blueprint.observations.decode(self.policy.subgoal(self._plan_for(goals), observations))
-        if not single:
-            return subgoals
-        return {key: part[0] for key, part in subgoals.items()} if isinstance(subgoals, dict) else subgoals[0]
+        return self._query_observations(self.policy.subgoal, observation)
 
     def reach_discount(self, observation: Any, subgoal: Any) -> np.ndarray:
         """`E[γ^H]`, where `H` is the time to reach `subgoal`. Give one of each, one and a batch, or equal batches."""
