@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
@@ -12,6 +13,8 @@ from sr_agents.data.distinct import distinct_states
 
 MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 64 * 2**20
+#: Larger observations are pictures, where a grid over two entries says little.
+_MAX_GRIDDED_BYTES = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +67,10 @@ class RewardTask:
         strata = [(rare, n_rare), (common, min(len(common), n - n_rare))]
         index = np.concatenate([np.sort(rng.choice(pool, size, replace=False)) for pool, size in strata])
         weights = np.concatenate([np.full(size, len(pool) / len(data) / max(size, 1)) for pool, size in strata])
-        return replace(cls.at(data, index, transitions), weights=weights)
+        # A later reward may pay only where the data seldom went, and a checkpoint has nothing but these samples.
+        seldom = _arrivals_far_from(index, data, rng)
+        weights = np.r_[weights * (1 - len(seldom) / len(data)), np.full(len(seldom), 1 / len(data))]
+        return replace(cls.at(data, np.r_[index, seldom], transitions), weights=weights)
 
     @classmethod
     def at(cls, data: Dataset, index: np.ndarray, transitions: bool = True) -> Self:
@@ -111,6 +117,29 @@ class RewardTask:
 
 
 Task = GoalTask | RewardTask
+
+
+def _arrivals_far_from(drawn: np.ndarray, data: Dataset, rng: np.random.Generator) -> np.ndarray:
+    """A transition into each cell that the data reaches and `drawn` does not, up to a tenth as many as those.
+
+    The cells are those of a grid over each pair of the observation's entries, such as x and y.
+    """
+    states = data.states
+    if len(drawn) == len(data) or states[:1].nbytes > _MAX_GRIDDED_BYTES:
+        return drawn[:0]
+    entries = structured_to_unstructured(states) if states.dtype.names else states.reshape(len(states), -1)
+    firsts = range(0, entries.shape[1], 2)
+    side = int((len(drawn) / 2 / len(firsts)) ** 0.5) + 1
+    found = []
+    for first in firsts:
+        cells = np.zeros(len(states), np.int32)
+        for values in np.ascontiguousarray(entries[:, first : first + 2].T, np.float32):
+            cells = cells * side + ((values - values.min()) / (np.ptp(values) or 1) * (side - 0.5)).astype(np.int32)
+        arrived, visitor = cells[data.next_rows], np.full(side**2, -1)
+        visitor[arrived] = np.arange(len(data))
+        visitor[arrived[drawn]] = -1
+        found.append(visitor[visitor >= 0])
+    return np.sort(rng.permutation(np.unique(np.concatenate(found)))[: len(drawn) // 10])
 
 
 def _checked_rewards(values: Any, n: int, what: str) -> np.ndarray:

@@ -55,9 +55,10 @@ class TaskRequest:
         if self.label and len(data) > len(task.rewards):
             task = self._with_missed_rewards(task, data, codec)
         if not task.rewards.any():
+            search = " To search all the data, call load_replay_buffer first." if self.label and not len(data) else ""
             raise ValueError(
                 f"The reward is zero on all {len(task.rewards):,} sample states, so it says nothing about where to go; "
-                "widen it, use goal=, or give the states that pay with observations= and rewards=."
+                f"widen it, use goal=, or give the states that pay with observations= and rewards=.{search}"
             )
         if self.label and np.ptp(task.rewards) == 0 and not (len(data) and data.terminated.any()):
             message = (
