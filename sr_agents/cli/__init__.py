@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from sr_agents.cli import data, plot
+from sr_agents.cli.bench import bench
 from sr_agents.cli.demo import demo
 from sr_agents.cli.evaluate import evaluate
 from sr_agents.cli.train import train
@@ -19,6 +20,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(train)
 app.command("eval")(evaluate)
+app.command()(bench)
 app.add_typer(data.app, name="data")
 app.add_typer(plot.app, name="plot")
 

@@ -47,15 +47,15 @@ def draw_task(ax: Axes, model: Any, env: gym.Env, episodes: Sequence[Episode] = 
         for (row, col), reward in region.cell_rewards.items():
             ax.text(col, row, f"{reward:+g}", ha="center", va="center", fontsize=7, zorder=5, bbox=_LABEL_BOX)
     for episode in episodes:
-        _mark(ax, "path", view.positions_of(np.array(episode.observations)))
+        mark(ax, "path", view.positions_of(np.array(episode.observations)))
     for episode in episodes[:1]:
         observations = np.array(episode.observations)
         if hasattr(model, "subgoal"):
             stride = 1 if len(observations) < 3 * _STEPS_BETWEEN_SUBGOALS else _STEPS_BETWEEN_SUBGOALS
-            _mark(ax, "subgoal", view.positions_of(model.subgoal(observations[::stride])))
-        _mark(ax, "start", view.positions_of(observations[:1]))
+            mark(ax, "subgoal", view.positions_of(model.subgoal(observations[::stride])))
+        mark(ax, "start", view.positions_of(observations[:1]))
         if episode.goal is not None:
-            _mark(ax, "goal", view.positions_of(np.array([episode.goal])))
+            mark(ax, "goal", view.positions_of(np.array([episode.goal])))
 
 
 def add_legend(figure: Figure) -> None:
@@ -63,7 +63,7 @@ def add_legend(figure: Figure) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=len(handles), frameon=False)
 
 
-def _mark(ax: Axes, kind: str, positions: np.ndarray) -> None:
+def mark(ax: Axes, kind: str, positions: np.ndarray) -> None:
     ax.plot(positions[:, 1], positions[:, 0], **_MARKS[kind])
 
 

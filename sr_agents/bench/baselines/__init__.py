@@ -1,0 +1,1 @@
+"""The baselines that stable-baselines3 lacks."""

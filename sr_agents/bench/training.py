@@ -1,0 +1,94 @@
+"""Training one model within a budget of steps or seconds, with the clock stopped while it is scored."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sr_agents.bench.config import Clock, Run
+from sr_agents.data.dataset import Dataset
+
+_TRIAL_STEPS, _TRIAL_SHARE, _WARM_UP_STEPS = 1000, 0.1, 20
+_NO_LIMIT = 10**9
+
+
+class Stopwatch:
+    def __init__(self, clock: Clock) -> None:
+        self._now = time.process_time if clock == "cpu" else time.perf_counter
+        self._start = self._now()
+
+    @property
+    def seconds(self) -> float:
+        return self._now() - self._start
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        before = self.seconds
+        yield
+        self._start = self._now() - before
+
+
+class Supervisor(BaseCallback):
+    """Calls `check` every so many steps, and stops at `steps`, after `seconds`, or when `check` returns True."""
+
+    def __init__(
+        self, watch: Stopwatch, steps: int, seconds: float | None, every: float, check: Callable[[float], bool]
+    ) -> None:
+        super().__init__()
+        self.watch, self.steps, self.every, self.check, self.due = watch, steps, every, check, every
+        self.deadline = seconds and watch.seconds + seconds
+
+    def _on_step(self) -> bool:
+        done = self.num_timesteps > self.steps
+        if self.num_timesteps >= self.due:
+            self.due += self.every
+            seconds = self.watch.seconds
+            with self.watch.paused():
+                done |= self.check(seconds)
+        return not done and not (self.deadline and self.watch.seconds > self.deadline)
+
+
+def trains_offline(model: Any, data: Dataset | None) -> bool:
+    return data is not None and hasattr(model, "learn_offline")
+
+
+def train(
+    run: Run,
+    build: Callable[[], Any],
+    data: Dataset | None,
+    watch: Stopwatch,
+    n_checks: int = 0,
+    check: Callable[[Any, float], bool] = lambda *_: False,
+) -> Any:
+    """A trained model. `check(model, seconds)` is called `n_checks` times on the way, and may end training."""
+    assert run.agent
+    model, steps, seconds = build(), run.agent.steps or run.steps, run.seconds
+    offline = trains_offline(model, data)
+    if offline and seconds and not steps:
+        # Phases and schedules are shares of the steps, so those must be known beforehand.
+        with watch.paused():
+            steps, seconds = _steps_within(seconds, build(), data, run.clock), None
+    elif offline and n_checks and not steps:
+        steps = model.learner.default_budget(data)
+    last = run.agent.stop_at or steps or _NO_LIMIT
+    every = max(last // n_checks, 1) if n_checks else _NO_LIMIT
+    supervisor = Supervisor(watch, last, seconds, every, lambda now: check(model, now))
+    if offline:
+        model.learn_offline(data, steps, callback=supervisor)
+    else:
+        model.learn(steps or _NO_LIMIT, callback=supervisor)
+    return model
+
+
+def _steps_within(seconds: float, trial: Any, data: Dataset | None, clock: Clock) -> int:
+    """How many updates fit in `seconds`, going by two short runs of a model that is then thrown away."""
+    n = _WARM_UP_STEPS
+    for _ in range(2):
+        watch, times = Stopwatch(clock), []
+        trial.learn_offline(data, n, callback=lambda *_: times.append(watch.seconds) or True)  # noqa: B023
+        each = (times[-1] - times[0]) / max(len(times) - 1, 1)
+        fixed = watch.seconds - each * n
+        n = int(min(max(_TRIAL_SHARE * seconds / max(each, 1e-6), n), _TRIAL_STEPS))
+    return max(int((seconds - fixed) / max(each, 1e-6)), 1)
