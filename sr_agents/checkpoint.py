@@ -16,7 +16,7 @@ import torch
 from gymnasium import spaces
 
 from sr_agents.data.codec import as_stored
-from sr_agents.files import atomic_write, existing_file, require_within_size_limit, with_default_suffix
+from sr_agents.files import atomic_write, existing_file, reading_archive, with_default_suffix
 
 FORMAT_VERSION = 1
 _CONTENTS, _ARRAYS = "checkpoint.json", "arrays.safetensors"
@@ -41,17 +41,14 @@ def write(location: Location, contents: Mapping[str, Any]) -> None:
 
 def read(location: Location) -> dict[str, Any]:
     source = existing_file(Path(location), ".zip") if isinstance(location, str | os.PathLike) else location
-    try:
-        with zipfile.ZipFile(source) as archive:
-            require_within_size_limit(archive)
-            header = json.loads(archive.read(_CONTENTS))
-            if (version := header["format_version"]) > FORMAT_VERSION:
-                raise ValueError(f"It has format {version}, newer than this release reads; upgrade sr-agents.")
+    with reading_archive(source, "is cut short, damaged or not an sr-agents checkpoint") as archive:
+        header = json.loads(archive.read(_CONTENTS))
+        if (version := header["format_version"]) > FORMAT_VERSION:
+            raise ValueError(f"It has format {version}, newer than this release reads; upgrade sr-agents.")
+        try:
             return _unpack(header["contents"], safetensors.numpy.load(archive.read(_ARRAYS)))
-    except (zipfile.BadZipFile, KeyError, EOFError, safetensors.SafetensorError) as error:
-        raise ValueError(f"{source} is cut short or is not an sr-agents checkpoint ({error}).") from None
-    except ValueError as error:
-        raise ValueError(f"{source} cannot be loaded. {error}") from None
+        except safetensors.SafetensorError as error:
+            raise zipfile.BadZipFile(error) from None
 
 
 def _pack(value: Any, name: str, arrays: dict[int, tuple[str, Any]]) -> Any:

@@ -1,14 +1,19 @@
 """Finding and writing the package's files, so that a kill or a full disk leaves the old one whole."""
 
+import io
 import os
+import tokenize
 import uuid
 import zipfile
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 MAX_ARCHIVE_BYTES = 64 * 2**30
+#: What zipfile and NumPy raise, depending on which byte is wrong.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, KeyError, OSError, RuntimeError)
 
 
 def with_default_suffix(path: Path, suffix: str) -> Path:
@@ -24,10 +29,22 @@ def existing_file(path: Path, suffix: str) -> Path:
     raise FileNotFoundError(f"There is no file {with_default_suffix(path, suffix)}; check the path.")
 
 
-def require_within_size_limit(archive: zipfile.ZipFile) -> None:
-    size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_ARCHIVE_BYTES:
-        raise ValueError(f"It unpacks to {size / 2**30:.0f} GiB, past the limit of {MAX_ARCHIVE_BYTES // 2**30} GiB.")
+@contextmanager
+def reading_archive(source: Path | io.BufferedIOBase, damage: str) -> Iterator[zipfile.ZipFile]:
+    """Yield an open zip. A failure in the block becomes a `ValueError` that names `source` and its `damage`."""
+    opened: AbstractContextManager[Any] = source.open("rb") if isinstance(source, Path) else nullcontext(source)
+    with opened as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if (size := sum(member.file_size for member in archive.infolist())) > MAX_ARCHIVE_BYTES:
+                    raise ValueError(
+                        f"It unpacks to {size >> 30} GiB, past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB."
+                    )
+                yield archive
+        except _DAMAGE as error:
+            raise ValueError(f"{source} {damage} ({error}); save or fetch it again.") from None
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from None
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """Dataset files: ours, OGBench's and D4RL-style arrays."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from sr_agents.data.codec import as_stored
 from sr_agents.data.episodes import Episodes
-from sr_agents.files import atomic_write, existing_file, require_within_size_limit, with_default_suffix
+from sr_agents.files import atomic_write, existing_file, reading_archive, with_default_suffix
 from sr_agents.names import require_known
 
 FORMAT_VERSION = 1
@@ -24,15 +22,8 @@ def write(path: Path, episodes: Episodes) -> None:
 
 def read(path: Path, terminals_mean: str | None = None) -> Episodes:
     path = existing_file(path, ".npz")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            require_within_size_limit(archive)
-        with np.load(path, allow_pickle=False) as arrays:
-            return _read_ours(arrays) if "format_version" in arrays else interpret(arrays, terminals_mean)
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ValueError(f"{path} is empty, cut short or not an .npz file ({error}); save or fetch it again.") from None
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+    with reading_archive(path, "is empty, cut short or not an .npz file"), np.load(path, allow_pickle=False) as arrays:
+        return _read_ours(arrays) if "format_version" in arrays else interpret(arrays, terminals_mean)
 
 
 def _read_ours(arrays: Mapping[str, np.ndarray]) -> Episodes:

@@ -61,6 +61,29 @@ def test_d4rl_files_as_people_have_them(tmp_path, change):
     assert transitions(Dataset.load(saved(tmp_path, **D4RL | change))) == D4RL_TRANSITIONS
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_random_episodes_survive_any_way_of_writing_them(seed, tmp_path):
+    rng, expected, ends = np.random.default_rng(seed), [], []
+    for length in rng.integers(1, 5, size=rng.integers(1, 7)):
+        states, terminates = (rng.integers(2**20, size=(length + 1, 2)) / 8).tolist(), bool(rng.integers(2))
+        for step in range(length):
+            ends.append(step == length - 1)
+            action, reward = rng.integers(-8, 8, size=2) / 8
+            expected.append((states[step], [action], reward, states[step + 1], terminates and ends[-1]))
+    names = ("observations", "actions", "rewards", "next_observations", "terminals")
+    arrays = dict(zip(names, map(np.array, zip(*expected, strict=True)), strict=True))
+    arrays["timeouts"] = ends & ~arrays["terminals"]
+    for name, values in arrays.items():
+        dtype = rng.choice(["bool", "uint8", "int64", "float32"] if values.dtype == bool else ["<f4", "<f8", ">f8"])
+        shaped = values[:, None] if values.ndim == 1 and rng.integers(2) else values
+        arrays[name] = shaped.astype(dtype, order=rng.choice(["C", "F"]))
+    (np.savez_compressed if seed % 2 else np.savez)(tmp_path / "theirs.npz", **arrays, notes=np.zeros(3))
+    data = Dataset.load(tmp_path / "theirs.npz")
+    assert transitions(data) == expected and data.last.tolist() == np.flatnonzero(ends).tolist()
+    data.save(tmp_path / "ours")
+    assert transitions(Dataset.load(tmp_path / "ours")) == expected
+
+
 def test_next_observations_keep_every_row_and_show_unflagged_episode_ends():
     data = Dataset.from_arrays(
         observations=[0, 1, 5, 6],
