@@ -6,7 +6,16 @@ from typing import Annotated, Any
 import gymnasium as gym
 import typer
 
-from sr_agents.cli.arguments import EnvArguments, EnvId, ModelPath, Seed, open_env, open_model, require_writable
+from sr_agents.cli.arguments import (
+    EnvArguments,
+    EnvId,
+    ModelPath,
+    Seed,
+    goal_in,
+    open_env,
+    open_model,
+    require_writable,
+)
 
 Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
 
@@ -66,12 +75,14 @@ def pays(grid: Any) -> bool:
     return bool(grid.reward_function([grid.observation_of(cell) for cell in grid.cells]).any())
 
 
-def adopt_task(model: Any, env: gym.Env) -> None:
-    """Set the env's own task where the env states one. Elsewhere the model keeps its task."""
+def adopt_task(model: Any, env: gym.Env, goal: str | None = None) -> None:
+    """Set the `goal` cell, or else the env's own task where the env states one. Elsewhere the model keeps its task."""
     from sr_agents.envs.gridworld import GridWorld
 
     inner: Any = env.unwrapped
-    if getattr(inner, "goal_observation", None) is not None:
+    if goal is not None:
+        model.set_task(goal=goal_in(env, goal))
+    elif getattr(inner, "goal_observation", None) is not None:
         model.set_task(goal=inner.goal_observation)
     elif getattr(inner, "region_task", None) or (isinstance(inner, GridWorld) and pays(inner)):
         model.set_task(reward=inner.reward_function)

@@ -13,7 +13,6 @@ from sr_agents.cli.arguments import (
     ModelPath,
     Picture,
     Seed,
-    goal_in,
     open_env,
     open_model,
     require_writable,
@@ -23,11 +22,6 @@ from sr_agents.cli.evaluate import Task, adopt_task, with_task
 
 app = typer.Typer(help="Draw what a model has learned, as a PNG.", no_args_is_help=True)
 app.add_typer(plot_tabular.app)
-
-
-@app.callback()
-def _kinds() -> None:
-    pass
 
 
 @app.command()
@@ -50,10 +44,7 @@ def paths(
     env = open_env(env_id, arguments)
     top_down(env)
     model = open_model(model_path, env)
-    if goal is None:
-        adopt_task(model, env)
-    else:
-        model.set_task(goal=goal_in(env, goal))
+    adopt_task(model, env, goal)
     runs = run_episodes(model, lambda: open_env(env_id, arguments), [None] * episodes, seed)
     for run in runs:
         run.goal = model.task.goal[0] if hasattr(model.task, "goal") else run.goal

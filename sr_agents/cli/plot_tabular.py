@@ -80,10 +80,7 @@ def values(
     from sr_agents.plots.tabular import plot_values
 
     model, env = _open(model_path, env_id, env_arguments, out)
-    if goal is None:
-        adopt_task(model, env)
-    else:
-        model.set_task(goal=goal_in(env, goal))
+    adopt_task(model, env, goal)
     states, met = np.arange(model.policy.index.size), model.policy.model.states
     shown = np.where(np.isin(states, met), model.value(states), np.nan)
     save_figure(plot_values(env, shown, model.predict(states, deterministic=True)[0]), out)
