@@ -1,14 +1,27 @@
 """What every agent owes an SB3 script, checked against the real SB3."""
 
 import io
+import json
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from small_agents import (
+    AGENTS,
+    DEEP_AGENTS,
+    build,
+    every_agent,
+    every_deep_agent,
+    grid,
+    pendulum,
+    same_weights,
+    trained,
+)
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
@@ -20,27 +33,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import sr_agents
 from sr_agents import Dataset
+from sr_agents.evaluation import run_episodes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as near as it can", "ignore:rich is experimental")
-
-SMALL = {"policy_kwargs": {"net_arch": [16]}, "batch_size": 16, "learning_starts": 50, "train_freq": 10}
-#: Settings that keep each agent quick.
-AGENTS = {
-    "SR": {},
-    "FB": SMALL | {"latent_dim": 8},
-    "FBPiSwitch": SMALL | {"latent_dim": 8},
-    "SF": SMALL | {"rank": 8, "n_features": 8},
-    "ChainSwitch": SMALL,
-}
-DEEP_AGENTS = [name for name, settings in AGENTS.items() if "policy_kwargs" in settings]
-
-
-def grid(obs_type="index", **kwargs):
-    return gym.make("SR/Open4x4-v0", obs_type=obs_type, rewards={(1, 2): 1.0}, max_episode_steps=20, **kwargs)
-
-
-def pendulum():
-    return gym.make("Pendulum-v1", max_episode_steps=20)
 
 
 def dict_grid():
@@ -63,21 +58,6 @@ SPACES = {
     "dict": ("MultiInputPolicy", dict_grid),
 }
 CASES = [(name, space) for name in AGENTS for space in SPACES if name in DEEP_AGENTS or space in ("index", "tuple")]
-every_agent = pytest.mark.parametrize("name", AGENTS)
-every_deep_agent = pytest.mark.parametrize("name", DEEP_AGENTS)
-
-
-def build(name, env=None, policy="MlpPolicy", **kwargs):
-    return getattr(sr_agents, name)(policy, env or grid(), **{"seed": 0} | AGENTS[name] | kwargs)
-
-
-def trained(name, **kwargs):
-    return build(name, **kwargs).learn_offline(Dataset.collect(grid(), 600, seed=0), 20)
-
-
-def same_weights(first, second):
-    ours, theirs = (model.get_parameters()["policy"] for model in (first, second))
-    return ours.keys() == theirs.keys() and all(torch.equal(ours[key], theirs[key]) for key in ours)
 
 
 def test_every_exported_agent_is_under_contract():
@@ -359,3 +339,76 @@ def test_a_diverging_loss_stops_training_and_leaves_finite_weights(name):
         model.learn_offline(Dataset.collect(pendulum(), 300, seed=0), 300)
     assert model.num_timesteps < 300
     assert all(weight.isfinite().all() for weight in model.policy.parameters())
+
+
+@every_agent
+def test_a_time_limit_is_no_termination_and_its_last_observation_is_the_envs_own(name):
+    env = gym.make("SR/GridWorld-v0", layout="S..G", max_episode_steps=4)
+    data = build(name, make_vec_env(lambda: gym.make(env.spec), 2)).learn(300, log_interval=None).replay_buffer
+    assert env.unwrapped.transition_matrix()[data.observations, data.actions, data.next_observations].all()
+    np.testing.assert_array_equal(data.terminated, data.next_observations == 3)
+    assert 0 < data.terminated.sum() < len(data.last) - 2
+
+
+@every_agent
+def test_no_false_transition_after_a_callback_stops_training(name):
+    env = grid()
+    model = build(name, env)
+    for stop in (7, 33, 71):
+        model.learn(100, lambda *_, stop=stop: model.num_timesteps < stop, reset_num_timesteps=False)
+    data = model.replay_buffer
+    assert len(data) == 71
+    assert env.unwrapped.transition_matrix()[data.observations, data.actions, data.next_observations].all()
+
+
+@every_deep_agent
+def test_the_buffer_holds_box_actions_as_the_env_got_them(name):
+    taken = []
+    env = gym.wrappers.TransformAction(pendulum(), lambda action: taken.append(action.copy()) or action, None)
+    np.testing.assert_array_equal(build(name, env).learn(70).replay_buffer.actions, taken)
+    assert np.abs(taken).max() > 1
+
+
+@every_deep_agent
+def test_images_may_come_channels_first_as_sb3_turns_them(name):
+    env = grid("image")
+    model = build(name, env, "CnnPolicy").learn_offline(Dataset.collect(env, 200, seed=0), 2)
+    image, goal = env.unwrapped.observation_of((0, 0)), env.unwrapped.observation_of((3, 3))
+    assert model.set_task(goal=goal).value(image.transpose(2, 0, 1)) == model.value(image)
+
+
+@pytest.mark.parametrize(
+    ("name", "terms"),
+    [
+        ("FB", ["measure", "value", "orthonormality", "smoothness"]),
+        ("FBPiSwitch", ["measure", "value", "orthonormality", "smoothness", "low_level", "high_level"]),
+        ("SF", ["reward", "goal", "mixture", "successor", "orthonormality", "smoothness"]),
+        ("ChainSwitch", ["low_level"]),
+    ],
+)
+def test_loss_terms_are_logged_apart(name, terms, tmp_path):
+    model = build(name)
+    model.set_logger(configure(str(tmp_path), ["json"]))
+    model.learn_offline(Dataset.collect(grid(), 300, seed=0), 20)
+    logged = json.loads((tmp_path / "progress.json").read_text())
+    assert np.isfinite([logged[f"train/{term}_loss"] for term in terms]).all()
+
+
+@pytest.mark.parametrize("name", ["FBPiSwitch", "ChainSwitch"])
+def test_a_subgoal_is_an_observation_as_the_env_gives_it(name):
+    env = dict_grid()
+    model = build(name, env, "MultiInputPolicy").learn_offline(Dataset.collect(env, 300, seed=0), 4)
+    assert model.subgoal(env.reset(seed=0)[0]) in env.observation_space
+    assert model.subgoal(make_vec_env(dict_grid, 3).reset())["level"].shape == (3, 1)
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:x", "meta", None])
+def test_a_bad_device_gets_one_line(device):
+    with pytest.raises(ValueError, match=rf"\A.*device={device!r}.*'cpu'.*\Z"):
+        build("SR", device=device)
+
+
+def test_scoring_ends_in_an_env_with_no_time_limit():
+    walks_into_the_wall = SimpleNamespace(predict=lambda batch, **_: (np.full(len(batch), 3), None))
+    (episode,) = run_episodes(walks_into_the_wall, lambda: gym.make("CliffWalking-v1"), [None])
+    assert episode.total_reward == -10_000

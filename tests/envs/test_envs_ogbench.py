@@ -4,6 +4,7 @@ import tempfile
 import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sr_agents.envs.definitions import read_table
 from sr_agents.envs.drawing import AGENT, GOAL, WALL
@@ -41,6 +42,14 @@ def test_the_goal_env_follows_ogbenchs_protocol():
         assert 0.95 < np.abs(offsets).max() <= 1
         assert np.abs(offsets.mean(axis=0)).max() < 0.15
     assert len({env.unwrapped.cell_of(env.reset()[0]["desired_goal"]) for _ in range(60)}) == 5
+
+
+def test_a_terminal_observation_keeps_the_old_goal():
+    envs = DummyVecEnv([lambda: gym.make("SR/pointmaze-medium-v0", goal_conditioned=True, max_episode_steps=1)])
+    envs.seed(0)
+    before = envs.reset()["desired_goal"][0]
+    after, _, _, (info,) = envs.step(np.zeros((1, 2)))
+    assert info["terminal_observation"]["desired_goal"].tolist() == before.tolist() != after["desired_goal"][0].tolist()
 
 
 def test_a_flat_goal_stays_put_pays_one_and_ends_on_arrival():
