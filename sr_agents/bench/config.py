@@ -88,7 +88,7 @@ class DataSpec(Table):
     official: str = ""
     #: How many transitions to collect, and with what policy.
     collect: PositiveInt | None = None
-    policy: Literal["random", "seeking"] = "random"
+    policy: Literal["random", "held", "seeking"] = "random"
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

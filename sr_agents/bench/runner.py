@@ -1,7 +1,7 @@
 """Running what a suite still lacks, through joblib, on local cores or a Ray cluster."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
@@ -27,14 +27,24 @@ class Benchmark:
         for env, agent, runs in self.suite.cells(experiment):
             yield env, agent, [self.files.stamped(run) for run in runs]
 
-    def missing(self, only: list[str] | None = None, seeds: list[int] | None = None) -> list[Run]:
+    def missing(self, only: Sequence[str] = (), agents: Sequence[str] = (), seeds: Sequence[int] = ()) -> list[Run]:
         """The runs with no finished record, a seed at a time, so that a benchmark cut short still covers every row."""
-        for name in only or ():
-            require_known("experiment", name, [experiment.name for experiment in self.suite.experiments])
-        chosen = [experiment for experiment in self.suite.experiments if not only or experiment.name in only]
-        runs = {run.key: run for experiment in chosen for *_, runs in self.cells(experiment) for run in runs}
-        wanted = [run for run in runs.values() if (not seeds or run.seed in seeds) and not self.records.finished(run)]
-        return sorted(wanted, key=lambda run: run.seed)
+        experiments = self.suite.experiments
+        for name in only:
+            require_known("experiment", name, [experiment.name for experiment in experiments])
+        for name in agents:
+            require_known("agent", name, {agent.label: 0 for each in experiments for agent in each.agents} or [""])
+        chosen = [
+            run
+            for experiment in experiments
+            if not only or experiment.name in only
+            for _, agent, runs in self.cells(experiment)
+            if not agents or (agent and agent.label in agents)
+            for run in runs
+            if not seeds or run.seed in seeds
+        ]
+        needed = {each.key: each for run in chosen for each in (run.same_time_as, run) if each}
+        return sorted((run for run in needed.values() if not self.records.finished(run)), key=lambda run: run.seed)
 
     def run(self, runs: list[Run], backend: str = "local", jobs: int | None = None) -> list[Run]:
         """Check all of `runs`, then do them. Returns those that failed."""

@@ -13,7 +13,7 @@ from sr_agents.data.dataset import Dataset
 from sr_agents.envs.gridworld import GridWorld
 from sr_agents.envs.topdown import cell_distances, cell_numbers, neighbours
 
-_SEEKING_NOISE = 0.3
+_SEEKING_NOISE, _MEAN_HOLD = 0.3, 10
 
 
 def dataset_name(env: EnvSpec, kind: str) -> str:
@@ -32,7 +32,23 @@ def open_data(data: DataSpec, env: EnvSpec, seed: int, cache_dir: str | None = N
         return Dataset.from_ogbench(dataset_name(env, data.official))
     assert data.collect
     with open_env(env) as opened:
-        return Dataset.collect(opened, data.collect, seeking(opened, seed) if data.policy == "seeking" else None, seed)
+        policy = {"seeking": seeking, "held": held}.get(data.policy)
+        return Dataset.collect(opened, data.collect, policy and policy(opened, seed), seed)
+
+
+def held(env: gym.Env, seed: int) -> Callable[[Any], Any]:
+    """A policy of random actions, each held for a geometrically distributed time."""
+    rng = np.random.default_rng(seed)
+    env.action_space.seed(seed)
+    action = env.action_space.sample()
+
+    def policy(_: Any) -> Any:
+        nonlocal action
+        if rng.random() < 1 / _MEAN_HOLD:
+            action = env.action_space.sample()
+        return action
+
+    return policy
 
 
 def seeking(env: gym.Env, seed: int) -> Callable[[Any], int]:

@@ -14,6 +14,7 @@ def bench(
     ],
     out: Annotated[Path, typer.Option(help="The folder for the records and the report.")] = Path("results"),
     only: Annotated[list[str] | None, typer.Option(help="Run just this experiment. Repeatable.")] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="Run just this agent. Repeatable.")] = None,
     seed: Annotated[list[int] | None, typer.Option(help="Run just this one of its seeds. Repeatable.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Runs at once; default: as many as fill the cores.")] = None,
     backend: Annotated[str, typer.Option(help="local, or ray for a running Ray cluster.")] = "local",
@@ -26,7 +27,7 @@ def bench(
     benchmark = Benchmark(suite_path(suite), out.expanduser())
     report = benchmark.report_folder / "report.md"
     require_writable(report)
-    failed = [] if report_only else benchmark.run(benchmark.missing(only, seed), backend, jobs)
+    failed = [] if report_only else benchmark.run(benchmark.missing(only or (), agent or (), seed or ()), backend, jobs)
 
     from sr_agents.bench.report import write_report
 
