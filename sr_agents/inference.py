@@ -1,52 +1,88 @@
 """Running an MLP on NumPy arrays. On a few rows, torch spends far longer dispatching than computing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-Function = Callable[[np.ndarray], np.ndarray]
-_MOST_ROWS, _MOST_SINGLE_ROWS = 16, 4
+Step = Callable[[Any], Any]
+_MOST_NUMPY_ROWS, _MOST_SINGLE_ROWS = 16, 4
+#: Rows taken at once. On a CPU, more would leave the cache and take fresh pages of memory.
+_CPU_CHUNK, _DEVICE_CHUNK = 1024, 4096
+_ZERO = np.zeros((), np.float32)
 
 
 class Runner:
-    """Calls networks without gradients. It keeps views of their weights, so it sees any later training."""
+    """Calls networks from `mlp` without gradients. It keeps views of their weights, so it sees any later training."""
 
     def __init__(self, device: torch.device) -> None:
-        self.device = device
-        self._steps: dict[nn.Module, list[Function]] = {}
+        self.device, self._on_cpu = device, device.type == "cpu"
+        self._steps: dict[nn.Sequential, list[Step]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[torch.device]]:
         return Runner, (self.device,)  # a copied model must not keep views of the original's weights
 
-    def __call__(self, network: nn.Module, inputs: np.ndarray) -> np.ndarray:
-        """`network`, a `Sequential`, applied to float32 `inputs` (n, width)."""
-        if len(inputs) > _MOST_ROWS or self.device.type != "cpu":
-            return self._in_torch(network)(inputs)
+    def __call__(self, network: nn.Sequential, inputs: np.ndarray, hidden: bool = False) -> np.ndarray:
+        """`network` applied to float32 `inputs` (n, width). With `hidden`, all of its hidden units instead."""
+        n = len(inputs)
+        if n > _MOST_NUMPY_ROWS or not self._on_cpu:
+            return self.in_torch(list(network), inputs, hidden)
         if network not in self._steps:
-            self._steps[network] = [self._in_numpy(layer) for layer in network.children()]
+            self._steps[network] = [_in_numpy(layer) for layer in network]
         # Row by row, BLAS skips the repacking of the weights that a matrix product begins with.
-        rows = inputs[:, None] if len(inputs) <= _MOST_SINGLE_ROWS else inputs[None]
-        for step in self._steps[network]:
+        rows = inputs[:, None] if n <= _MOST_SINGLE_ROWS else inputs[None]
+        rows = _through(network, self._steps[network], rows, np.concatenate if hidden else None)
+        return rows.reshape(n, rows.shape[2])
+
+    @torch.no_grad()
+    def in_torch(self, layers: list[Step], inputs: np.ndarray, hidden: bool = False) -> np.ndarray:
+        """The same for many rows. `layers` may hold any function of a tensor."""
+        steps = [torch.relu_ if type(layer) is nn.ReLU else layer for layer in layers]
+
+        def apply(chunk: np.ndarray) -> np.ndarray:
+            tensor = torch.from_numpy(chunk).to(self.device)
+            return _through(layers, steps, tensor, torch.cat if hidden else None).numpy(force=True)
+
+        return self.in_chunks(apply, inputs)
+
+    def in_chunks(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        """`function(rows)`, taken in batches of the size that suits the device."""
+        size = _CPU_CHUNK if self._on_cpu else _DEVICE_CHUNK
+        if len(rows) <= size:
+            return function(rows)
+        return np.concatenate([function(rows[start : start + size]) for start in range(0, len(rows), size)])
+
+
+def _through(layers: Iterable[Step], steps: list[Any], rows: Any, join_hidden: Callable[..., Any] | None) -> Any:
+    if join_hidden is None:
+        for step in steps:
             rows = step(rows)
-        return rows.reshape(len(inputs), rows.shape[2])
+        return rows
+    activations = []
+    for layer, step in zip(layers, steps[:-1], strict=False):
+        rows = step(rows)
+        if not isinstance(layer, (nn.Linear, nn.LayerNorm)):
+            activations.append(rows)
+    return join_hidden(activations or [rows], -1)
 
-    def _in_numpy(self, layer: nn.Module) -> Function:
-        if type(layer) is nn.ReLU:
-            return lambda inputs: np.maximum(inputs, 0)
-        if not isinstance(layer, nn.Linear | nn.LayerNorm):
-            return self._in_torch(layer)
-        weight, bias = layer.weight.numpy(force=True).T, layer.bias.numpy(force=True)
-        if isinstance(layer, nn.Linear):
-            return lambda inputs: inputs @ weight + bias
-        average, eps = np.full((len(weight), 1), 1 / len(weight), np.float32), layer.eps
 
-        def layer_norm(inputs: np.ndarray) -> np.ndarray:
-            centred = inputs - inputs @ average
-            return centred / np.sqrt(np.square(centred) @ average + eps) * weight + bias
+def _in_numpy(layer: nn.Module) -> Step:
+    if type(layer) is nn.ReLU:
+        return lambda inputs: np.maximum(inputs, _ZERO)
+    if not isinstance(layer, nn.Linear | nn.LayerNorm):
+        return lambda inputs: layer(torch.from_numpy(inputs)).numpy(force=True)
+    # With as many axes as the inputs, a single row needs no broadcasting.
+    weight, bias = layer.weight.numpy(force=True), layer.bias.numpy(force=True)[None, None]
+    if isinstance(layer, nn.Linear):
+        columns = weight.T
+        return lambda inputs: inputs @ columns + bias
+    gain, average = weight[None, None], np.full((len(weight), 1), 1 / len(weight), np.float32)
+    eps = np.array(layer.eps, np.float32)
 
-        return layer_norm
+    def layer_norm(inputs: np.ndarray) -> np.ndarray:
+        centred = inputs - inputs @ average
+        return centred / np.sqrt(np.square(centred) @ average + eps) * gain + bias
 
-    def _in_torch(self, module: nn.Module) -> Function:
-        return lambda inputs: module(torch.from_numpy(inputs).to(self.device)).numpy(force=True)
+    return layer_norm

@@ -26,6 +26,24 @@ def mlp(
     return nn.Sequential(*layers, nn.Linear(inputs, outputs))
 
 
+class BufferViews:
+    """Some of a module's buffers as arrays. On the CPU they are kept, since they share the buffers' memory."""
+
+    def __init__(self, *names: str) -> None:
+        self._names, self._kept = names, list[np.ndarray]()
+
+    def __reduce__(self) -> tuple[type, tuple[str, ...]]:
+        return BufferViews, self._names  # a copied module must not keep views of the original's buffers
+
+    def of(self, module: nn.Module) -> list[np.ndarray]:
+        if self._kept:
+            return self._kept
+        buffers = [module.get_buffer(name) for name in self._names]
+        arrays = [buffer.numpy(force=True) for buffer in buffers]
+        self._kept = arrays if buffers[0].is_cpu else []
+        return arrays
+
+
 def split_fields(observations: Tensor, codec: ObservationCodec) -> dict[str, Tensor]:
     """Take apart a batch made by `to_tensor`."""
     if not codec.is_dict:
@@ -77,15 +95,16 @@ class Whitener(nn.Module):
         )
         self.register_buffer("mean", torch.zeros(self.width))
         self.register_buffer("scale", torch.ones(self.width))
+        self._views = BufferViews("mean", "scale")
 
     def forward(self, observations: Tensor) -> Tensor:
         return (self._flatten(observations) - self.mean) / self.scale
 
     def of_array(self, observations: np.ndarray) -> np.ndarray:
         """`forward` on a batch from the codec. Plain vectors skip torch, whose calls cost more than the sums."""
-        mean = self.mean
-        if self._is_vector and mean.is_cpu:
-            return (observations - mean.numpy()) / self.scale.numpy()
+        if self._is_vector:
+            mean, scale = self._views.of(self)
+            return (observations - mean) / scale
         return self.forward(to_tensor(observations, self.mean.device)).numpy(force=True)
 
     def fit(self, states: np.ndarray) -> None:
@@ -176,7 +195,8 @@ class Encoder(nn.Module):
         """`forward` on a batch from the codec."""
         if not self.learned:
             return self.whitener.of_array(observations)
-        return self.forward(to_tensor(observations, self.whitener.mean.device)).numpy(force=True)
+        with torch.no_grad():
+            return self.forward(to_tensor(observations, self.whitener.mean.device)).numpy(force=True)
 
     def once_each(self, observations: Tensor) -> Tensor:
         """The same as `forward`, but on the CPU an image that the batch repeats is convolved only once."""

@@ -86,6 +86,8 @@ class Agent(BaseAlgorithm):
         self.n_fitted = 0
         self._request = TaskRequest()
         self._plan: Any = None
+        #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
+        self._goal_plan: tuple[bytes, Any] | None = None
         self._run: Run | None = None
         self._statistics: Statistics = {}
         self._normalizer: Any = None
@@ -289,10 +291,8 @@ class Agent(BaseAlgorithm):
                 memory[:] = state[0]
                 if episode_start is not None:
                     memory[np.asarray(episode_start, bool).reshape(-1)] = 0
-            with torch.inference_mode():
-                actions = policy.act(
-                    self._plan_for(goals), observations, memory, None if deterministic else self.acting_rng
-                )
+            rng = None if deterministic else self.acting_rng
+            actions = policy.act(self._plan_for(goals), observations, memory, rng)
             state = (memory,) if policy.memory_size else None
         actions = codec.decode(actions)
         return actions.squeeze(0) if single else actions, state
@@ -313,7 +313,7 @@ class Agent(BaseAlgorithm):
         return self.blueprint.observations.decode(self._query(function, observation))
 
     def forget_plans(self) -> None:
-        self._plan = None
+        self._plan = self._goal_plan = None
 
     def _encode(self, observation: Any) -> tuple[np.ndarray, np.ndarray | None, bool]:
         if statistics := self.observation_statistics:
@@ -337,7 +337,10 @@ class Agent(BaseAlgorithm):
         if self.samples is None:
             raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
         if goals is not None:
-            return self.policy.plan_goals(goals, self.samples)
+            key = goals.tobytes()
+            if self._goal_plan is None or self._goal_plan[0] != key:
+                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), self.samples))
+            return self._goal_plan[1]
         if self._plan is None:
             if not self._can_plan(None):
                 raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")

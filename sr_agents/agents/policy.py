@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.sampling import to_tensor
+from sr_agents.inference import Runner
 from sr_agents.networks import Encoder
 from sr_agents.tasks import GoalTask, RewardTask, Task
 
@@ -43,7 +44,7 @@ class Policy(nn.Module, ABC, Generic[Plan]):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.blueprint = blueprint
+        self.blueprint, self.run = blueprint, Runner(blueprint.device)
 
     def plan(self, task: Task, samples: RewardTask) -> Plan:
         """The plan for any number of rows that share one task."""
@@ -60,7 +61,10 @@ class Policy(nn.Module, ABC, Generic[Plan]):
     def act(
         self, plan: Plan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        """Actions, deterministic if `rng` is None. Updates `memory` (n, memory_size) in place."""
+        """Actions, deterministic if `rng` is None. Updates `memory` (n, memory_size) in place.
+
+        Gradients are on, since turning them off costs as much as a layer of `run`, which needs no such switch.
+        """
 
     @abstractmethod
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:

@@ -75,6 +75,7 @@ class Field:
         else:
             raise ValueError(f"{space} is not supported; wrap the env in gymnasium.wrappers.FlattenObservation.")
         self._choices = range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
+        self._is_real = self.dtype == np.float32
         self.is_image = self.dtype == np.uint8 and len(self.shape) == 3
 
     def encode(self, values: Any, what: str) -> tuple[np.ndarray, bool]:
@@ -99,6 +100,8 @@ class Field:
             array = array[:, 0]
         elif array.ndim == 0 or array.shape[1:] != self.shape:
             raise ValueError(f"The {what} has shape {array.shape}; give shape {self.shape}, or a batch of that.")
+        if self._is_real and array.dtype.char in "fd" and array.size <= 1024 and np.vdot(array, array) < 1e38:
+            return np.ascontiguousarray(array, np.float32), single  # one product has shown that every entry is finite
         if array.dtype.kind == "f":
             array = as_stored(array)
             if not np.isfinite(array).all():
@@ -181,10 +184,11 @@ class ActionCodec:
         return np.clip((actions.reshape(len(actions), -1) - self.centre) / self.half_range, -1, 1)
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
-        if not isinstance(self.space, spaces.Box):
+        if self.discrete:
             return actions + self.centre
-        scaled = (self.centre + self.half_range * actions).reshape(-1, *self.space.shape)
-        return np.minimum(np.maximum(scaled, self.space.low), self.space.high).astype(self.space.dtype, copy=False)
+        space: Any = self.space
+        scaled = (self.centre + self.half_range * actions).reshape(-1, *self.field.shape)
+        return np.minimum(np.maximum(scaled, space.low), space.high).astype(space.dtype, copy=False)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """`n` uniformly random actions, in the agents' units."""

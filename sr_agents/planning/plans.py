@@ -6,17 +6,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from sr_agents.data.distinct import row_bytes
+from sr_agents.planning.following import AVOIDED, steer
 from sr_agents.planning.graph import LandmarkGraph
 from sr_agents.planning.landmark_rewards import best_samples, sample_rewards, table_rewards
 from sr_agents.planning.routes import Route, plan_route, plan_route_to
-from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
 
-# A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
-_STALLED, _ANCHOR, _AVOIDED = 0, slice(1, 1 + MAX_COORDINATES), slice(1 + MAX_COORDINATES, None)
-MEMORY_SIZE = 1 + MAX_COORDINATES + 16
-_WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
 _ROUTE_CACHE_ROWS = 4_000_000
 _OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
@@ -35,61 +30,35 @@ class ChainPlan:
     concern: str = ""
 
     def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Route:
-        """What the plan says at each row's landmark."""
-        avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, _AVOIDED]
+        """What the plan says at each row's landmark. `landmarks` may run through the rows several times."""
+        avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, AVOIDED:]
         if len(self.destinations) == 1 and not np.count_nonzero(avoided):
             route = self.route(self.destinations.item(), ())
-            columns = {name: column[landmarks] for name, column in vars(route).items()}
+            columns = {name: column.take(landmarks, 0) for name, column in vars(route).items()}
         else:
             columns = self._look_up_rows(landmarks, avoided)
         if self.goals is not None and np.count_nonzero(columns["is_final"]):
-            columns["aim"] = np.where(columns["is_final"][:, None], self.points, columns["aim"])
+            aims = columns["aim"].reshape(-1, *self.points.shape)
+            np.copyto(aims, self.points, where=columns["is_final"].reshape(len(aims), -1, 1))
         return Route(**columns)
 
     def _look_up_rows(self, landmarks: np.ndarray, avoided: np.ndarray) -> dict[str, np.ndarray]:
-        groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
-        destinations = np.broadcast_to(self.destinations, landmarks.shape).tolist()
-        for row, has_detour in enumerate(np.count_nonzero(avoided, axis=1).tolist()):
-            detour = tuple(int(landmark) - 1 for landmark in avoided[row] if landmark) if has_detour else ()
-            groups.setdefault((destinations[row], detour), []).append(row)
-        columns: dict[str, np.ndarray] = {}
-        for key, rows in groups.items():
-            for name, column in vars(self.route(*key)).items():
-                if name not in columns:
-                    columns[name] = np.empty((len(landmarks), *column.shape[1:]), column.dtype)
-                columns[name][rows] = column[landmarks[rows]]
-        return columns
+        detours: list[tuple[int, ...]] = [()] * len(landmarks)
+        for row in np.flatnonzero(avoided.any(axis=1)):
+            detours[row] = tuple(int(landmark) - 1 for landmark in avoided[row] if landmark)
+        destinations = self.destinations.tolist() * (len(landmarks) // len(self.destinations))
+        rows = list(zip(map(vars, map(self.route, destinations, detours)), landmarks.tolist(), strict=True))
+        return {name: np.array([route[name][landmark] for route, landmark in rows]) for name in rows[0][0]}
 
     def follow(self, observations: np.ndarray, points: np.ndarray, memory: np.ndarray) -> np.ndarray:
         """The offset (n, k) that the low level should steer along from each of `points`."""
-        landmarks = self.graph.nearest(points)
-        guidance = self.guide(landmarks, memory)
-        stalled = memory[:, _STALLED]
-        maybe_stuck = (stalled == 0) | (stalled > 2 * self._radius)  # with no memory there is no telling
-        self._watch(points, guidance, memory)
-        # The data vouches for the way from the landmark, so the agent also steers sideways, back onto that line.
-        ahead, back = guidance.aim - points, self.graph.points[landmarks] - points
-        along = np.vecdot(back, ahead) / (np.vecdot(ahead, ahead) + 1e-6)
-        offsets = ahead + ~guidance.is_final[:, None] * (back - along[:, None] * ahead)
-        if np.count_nonzero(maybe_stuck):
-            offsets += maybe_stuck[:, None] * _wiggle(observations, offsets)
-        return offsets
-
-    @property
-    def _radius(self) -> float:
-        """Within this distance of where it was, the agent has not got anywhere."""
-        return max(self.graph.look_ahead / 2, self.graph.spacing)
-
-    def _watch(self, points: np.ndarray, guidance: Route, memory: np.ndarray) -> None:
-        """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
-        radius = self._radius
-        anchor = memory[:, _ANCHOR][:, : points.shape[1]]
-        moved = (np.vecdot(gap := points - anchor, gap) > radius**2) | (memory[:, _STALLED] == 0)
-        np.copyto(anchor, points, where=moved[:, None])
-        memory[:, _STALLED] = stalled = np.where(moved | guidance.is_final, 1, memory[:, _STALLED] + 1)
-        for row in (stalled > 10 + 5 * radius).nonzero()[0]:
-            memory[row, _AVOIDED] = np.r_[guidance.subgoal[row] + 1, memory[row, _AVOIDED][:-1]]
-            memory[row, _STALLED] = 0
+        graph = self.graph
+        landmarks = graph.nearest(points)
+        route = self.guide(landmarks, memory)
+        as_bytes = np.frombuffer(observations.tobytes(), np.uint8).reshape(-1, graph.observations[:1].nbytes)
+        radius = max(graph.look_ahead / 2, graph.spacing)
+        beside = graph.points.take(landmarks, 0)
+        return steer(as_bytes, points, beside, route.aim, route.subgoal, route.is_final, memory, radius)
 
     def concerns(self) -> list[str]:
         graph, destination = self.graph, self.destinations[0].item()
@@ -110,12 +79,6 @@ class ChainPlan:
             f"From {cut_off:.0%} of the states, the data shows no way to reach the {what}{cause}. "
             "From there the agent goes as near as it can."
         ]
-
-
-def _wiggle(observations: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
-    seeds = row_bytes(observations)[:, None].view(np.uint8).sum(axis=1, keepdims=True)
-    return _WIGGLE * np.sqrt(np.vecdot(offsets, offsets))[:, None] * np.sin(seeds * _PHASES[: offsets.shape[1]])
 
 
 class Planner:

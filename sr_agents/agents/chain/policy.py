@@ -9,11 +9,11 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
-from sr_agents.inference import Runner
 from sr_agents.networks import Actor
 from sr_agents.planning.action_graph import action_menu
+from sr_agents.planning.following import MEMORY_SIZE
 from sr_agents.planning.graph import LandmarkGraph
-from sr_agents.planning.plans import MEMORY_SIZE, ChainPlan, Planner
+from sr_agents.planning.plans import ChainPlan, Planner
 from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
 
@@ -69,7 +69,6 @@ class ChainPolicy(Policy[ChainPlan]):
         self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
         self.to(blueprint.device)
         self._menu = action_menu(blueprint.actions)
-        self._run = Runner(blueprint.device)
 
     def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
         """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
@@ -83,13 +82,10 @@ class ChainPolicy(Policy[ChainPlan]):
 
     def points_of(self, observations: np.ndarray, projection: np.ndarray | None = None) -> np.ndarray:
         """Slow coordinates, (n, k)."""
-        chunk = max(2**22 // len(self.projection), 1)
-        if len(observations) <= chunk:
-            return self.encoder.whitener.of_array(observations) @ (
-                self.projection if projection is None else projection
-            )
-        starts = range(0, len(observations), chunk)
-        return np.concatenate([self.points_of(observations[start : start + chunk], projection) for start in starts])
+        whiten, chunk = self.encoder.whitener.of_array, max(2**22 // len(self.projection), 1)
+        projection = self.projection if projection is None else projection
+        starts = range(0, max(len(observations), 1), chunk)
+        return np.concatenate([whiten(observations[start : start + chunk]) @ projection for start in starts])
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
         return self.planner.to_goals(goals, self.points_of(goals))
@@ -100,21 +96,21 @@ class ChainPolicy(Policy[ChainPlan]):
     def act(
         self, plan: ChainPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        points = self.points_of(observations)
-        if not self.settings.planning:
-            return self._steer(observations, plan.points - points, rng)
-        if plan.graph.n_actions:
+        encoder = self.encoder
+        if self.settings.planning and plan.graph.n_actions:
             assert self._menu is not None
-            return self._menu[self._blended(plan, "advantages", observations, points).argmax(1)]
-        return self._steer(observations, plan.follow(observations, points, memory), rng)
+            return self._menu[self._blended(plan, "advantages", observations, self.points_of(observations)).argmax(1)]
+        encoded = encoder.of_array(observations)
+        points = self.points_of(observations) if encoder.learned else encoded @ self.projection
+        offsets = plan.follow(observations, points, memory) if self.settings.planning else plan.points - points
+        return self._steer(encoded, offsets, rng)
 
-    def _steer(self, observations: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        encoder, low_level = self.encoder, self.low_level
-        n, width = len(observations), encoder.width
+    def _steer(self, encoded: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        (n, width), low_level = encoded.shape, self.low_level
         inputs = np.zeros((2, n, width + MAX_COORDINATES + 1), np.float32)
-        inputs[:, :, :width] = encoder.of_array(observations)
+        inputs[:, :, :width] = encoded
         inputs[0, :, width:-1], inputs[0, :, -1:] = bearing(offsets @ self.axes)
-        outputs = self._run(low_level.layers, inputs.reshape(2 * n, inputs.shape[2]))
+        outputs = self.run(low_level.layers, inputs.reshape(2 * n, inputs.shape[2]))
         guided, unguided = outputs[:n], outputs[n:]
         # On arrival there is nothing to amplify, and leaning away from the data's habits would push the agent off.
         fade = np.minimum(np.vecdot(offsets, offsets)[:, None] / _ARRIVAL**2, 1)
@@ -125,9 +121,8 @@ class ChainPolicy(Policy[ChainPlan]):
 
     def _blended(self, plan: ChainPlan, column: str, observations: np.ndarray, points: np.ndarray) -> Any:
         landmarks, shares = plan.graph.members(observations, points)
-        return sum(
-            (share * getattr(plan.guide(at), column).T).T for at, share in zip(landmarks.T, shares.T, strict=True)
-        )
+        looked_up = getattr(plan.guide(landmarks.T.ravel()), column)
+        return (shares.T.ravel() * looked_up.T).T.reshape(*shares.T.shape, *looked_up.shape[1:]).sum(0)
 
     def subgoal(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         """The observation that each row is heading for: a landmark's, or near the end the goal itself."""

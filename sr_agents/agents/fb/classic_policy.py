@@ -83,19 +83,25 @@ class ActionPolicy(LatentPolicy):
     def act(
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        inputs, actor, forward_map = self.acting_inputs(plan, observations), self.actor, self.forward_map
-        if isinstance(actor, LatentActor):
-            return actor.choose(np.tanh(actor.combine(plan.run(actor.layers, inputs), inputs)), rng)
-        assert isinstance(forward_map, DuelingForwardMap)
-        outputs = plan.run(forward_map.differences, inputs)
-        values = forward_map.preferences(outputs, inputs[:, -self.size :], self.shortcut.numpy(force=True))
-        if self.cloning:
-            values = self.less_rarity(values, plan.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
-        actions = values.argmax(1)
+        outputs = self.run.in_chunks(self._means_or_values, self.acting_inputs(plan, observations))
+        if not self.discrete:
+            return self.actor.choose(outputs, rng)
+        actions = outputs.argmax(1)
         if rng is None:
             return actions
         random = rng.random(len(actions)) < self.settings.exploration_final_eps
         return np.where(random, self.blueprint.actions.sample(len(actions), rng), actions)
+
+    def _means_or_values(self, inputs: np.ndarray) -> np.ndarray:
+        actor, forward_map = self.actor, self.forward_map
+        if isinstance(actor, LatentActor):
+            return np.tanh(actor.combine(self.run(actor.layers, inputs), inputs, np.vecdot))
+        assert isinstance(forward_map, DuelingForwardMap)
+        outputs = self.run(forward_map.differences, inputs)
+        values = forward_map.preferences(outputs, inputs[:, -self.size :], self.shortcut.numpy(force=True))
+        if self.cloning:
+            values = self.less_rarity(values, self.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
+        return values
 
     def after(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> Tensor:
         """`F` (..., n, size) after `actions`. With none: after each discrete action, or after the policy's own."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.formulas import Array
-from sr_agents.networks import Actor, Encoder, mlp
+from sr_agents.networks import Actor, BufferViews, Encoder, mlp
 
 _ACTION_SPREAD = 0.1
 _FREQUENCY, _MOST_WAVY_INPUTS = 6.0, 32
@@ -40,6 +40,7 @@ class WavyEncoder(nn.Module):
         self.register_buffer("phases", 2 * math.pi * torch.rand(self.n_waves))
         #: 0 until the learner finds that the data needs them.
         self.register_buffer("amplitude", torch.zeros(()))
+        self._views = BufferViews("amplitude", "frequencies", "phases")
 
     def forward(self, observations: Tensor) -> Tensor:
         plain = self.plain.once_each(observations)
@@ -47,11 +48,13 @@ class WavyEncoder(nn.Module):
             return plain
         return torch.cat([plain, self.amplitude * torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
 
-    def on_arrays(self) -> Callable[[np.ndarray], list[np.ndarray]]:
-        """`forward` for batches from the codec, as a function that gives its two parts."""
-        of_array = self.plain.of_array
-        amplitude, frequencies, phases = (x.numpy(force=True) for x in (self.amplitude, self.frequencies, self.phases))
-        return lambda observations: [plain := of_array(observations), amplitude * np.sin(plain @ frequencies + phases)]
+    def parts_of_array(self, observations: np.ndarray) -> list[np.ndarray]:
+        """`forward` on a batch from the codec, not yet joined."""
+        plain = self.plain.of_array(observations)
+        if not self.n_waves:
+            return [plain]
+        amplitude, frequencies, phases = self._views.of(self)
+        return [plain, amplitude * np.sin(plain @ frequencies + phases)]
 
 
 class ForwardMap(nn.Module):
@@ -140,7 +143,7 @@ class LatentActor(Actor):
         self.layers[-1] = nn.Linear([inputs, *settings.net_arch][-1], outputs)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.combine(self.layers(inputs), inputs)
+        return self.combine(self.layers(inputs), inputs, torch.linalg.vecdot)
 
     def log_likelihoods(self, inputs: Tensor, actions: Tensor) -> Tensor:
         """`log_likelihood` under each copy, (n, copies)."""
@@ -149,10 +152,10 @@ class LatentActor(Actor):
             return outputs.log_softmax(2).gather(2, actions[:, None, None].expand(-1, self.copies, 1))[..., 0]
         return -0.5 * (outputs - actions[:, None]).square().sum(2)
 
-    def combine(self, outputs: Array, inputs: Array) -> Array:
+    def combine(self, outputs: Array, inputs: Array, vecdot: Callable[..., Array]) -> Array:
         """Logits or mean actions, from the outputs of `layers`."""
         if not self.bilinear:
             return outputs
         size = self.size
         rows = outputs.reshape(len(outputs), outputs.shape[1] // (size + 1), size + 1)
-        return (rows[..., :size] * inputs[:, None, -size:]).sum(2) / math.sqrt(size) + rows[..., size]
+        return vecdot(rows[..., :size], inputs[:, None, -size:]) / math.sqrt(size) + rows[..., size]

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.fb.inference import Runner
 from sr_agents.agents.fb.networks import BackwardMap, WavyEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
@@ -54,7 +53,6 @@ class LatentPlan:
     latents: Tensor
     reward_latents: Tensor
     samples: RewardTask
-    run: Runner
     #: Acting has no use for it, so a goal's is computed when a value is first asked for.
     projection: Projection | None = None
     concerns: tuple[str, ...] = ()
@@ -95,7 +93,7 @@ class LatentPolicy(Policy[LatentPlan]):
         latents = plan.latents.numpy(force=True)
         if len(latents) != len(observations):
             latents = latents.repeat(len(observations), 0)
-        return np.concatenate([*plan.run.encode(observations), latents], 1)
+        return np.concatenate([*self.encoder.parts_of_array(observations), latents], 1)
 
     def as_latents(self, features: Tensor) -> Tensor:
         """The tasks of reaching the states whose `B` is `features`."""
@@ -114,7 +112,7 @@ class LatentPolicy(Policy[LatentPlan]):
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> LatentPlan:
         with torch.no_grad():
             latents = self.as_latents(self.backward_map(self.encode(goals)))
-        return LatentPlan(latents, latents, samples, Runner(self.encoder, self.blueprint.device))
+        return LatentPlan(latents, latents, samples)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
         """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
@@ -139,7 +137,7 @@ class LatentPolicy(Policy[LatentPlan]):
         length = float(np.linalg.norm(latent)) / math.sqrt(d) or 1.0
         projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
         latents = self.tensor((latent / length).astype(np.float32)[None])
-        plan = LatentPlan(latents, latents, samples, Runner(self.encoder, self.blueprint.device), projection)
+        plan = LatentPlan(latents, latents, samples, projection)
         if not (covers_the_data and np.array_equal(task.rewards, samples.rewards)):  # that one has been trained on
             peaks = _peaks(regressors[task.weights > 0, :d], weights, self.settings.n_peaks)
             plan.latents = self.leaned(latents, peaks, samples)

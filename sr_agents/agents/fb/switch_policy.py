@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sr_agents import formulas
 from sr_agents.agents.fb.networks import ForwardMap, LatentActor
@@ -15,7 +16,7 @@ from sr_agents.networks import mlp
 
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
 _MAX_CANDIDATES = 20_000
-_ROWS_PER_CHUNK = 512
+_ROWS_PER_CHUNK, _MANY_ROWS = 512, 64
 _FADED_COSINE = 0.35
 
 
@@ -39,14 +40,26 @@ class SwitchPolicy(LatentPolicy):
     def act(
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        inputs, actor = self.acting_inputs(plan, observations), self.low_level
+        inputs = self.acting_inputs(plan, observations)
+        return self.low_level.choose(self.run.in_chunks(self._low_level_outputs, inputs), rng)
+
+    def _low_level_outputs(self, inputs: np.ndarray) -> np.ndarray:
+        actor = self.low_level
         if self.switches:
-            inputs[:, -self.d :] = self.switched(plan.run(self.high_level, inputs), inputs[:, -self.d :])
-        outputs = actor.combine(plan.run(actor.layers, inputs), inputs)
-        if self.guided:
-            weighted, plain = outputs[:, : outputs.shape[1] // 2], outputs[:, outputs.shape[1] // 2 :]
-            outputs = weighted + self.settings.guidance * (weighted - plain)
-        return actor.choose(outputs, rng)
+            inputs[:, -self.d :] = self.switched(self.run(self.high_level, inputs), inputs[:, -self.d :])
+        if self.guided and len(inputs) > _MANY_ROWS:
+            # Guidance is linear. Applied to the last layer's weights, it halves the widest product.
+            *layers, last = actor.layers
+            weight, bias = (self._guide(part.detach()) for part in last.parameters())
+            outputs = self.run.in_torch([*layers, lambda units: functional.linear(units, weight, bias)], inputs)
+            return actor.combine(outputs, inputs, np.vecdot)
+        outputs = actor.combine(self.run(actor.layers, inputs), inputs, np.vecdot)
+        return self._guide(outputs.T).T if self.guided else outputs
+
+    def _guide(self, both: formulas.Array) -> formulas.Array:
+        """Lean the weighted regression, the first half of `both`, away from the plain one."""
+        weighted, plain = both[: len(both) // 2], both[len(both) // 2 :]
+        return weighted + self.settings.guidance * (weighted - plain)
 
     @property
     def switches(self) -> bool:
@@ -106,7 +119,7 @@ class SwitchPolicy(LatentPolicy):
         candidates = plan.samples.observations[:: 1 + len(plan.samples.rewards) // _MAX_CANDIDATES]
         features = self.features(candidates)
         inputs = self.acting_inputs(plan, observations)
-        latents = plan.run(self.high_level, inputs) if self.switches else inputs[:, -self.d :]
+        latents = self.run(self.high_level, inputs) if self.switches else inputs[:, -self.d :]
         chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))
         return candidates[np.concatenate([(chunk @ features.T).argmax(1) for chunk in chunks])]
 

@@ -70,15 +70,6 @@ class Generalist(nn.Module):
         """(n, 1 + terms, rank)"""
         return self.states(encoded).view(len(encoded), -1, self.rank) * self.gains
 
-    def hidden(self, encoded: Tensor) -> Tensor:
-        """Every hidden unit of the network of states, the last layer last."""
-        layers = []
-        for layer in list(self.states)[:-1]:
-            encoded = layer(encoded)
-            if not isinstance(layer, nn.Linear | nn.LayerNorm):
-                layers.append(encoded)
-        return torch.cat(layers or [encoded], 1)
-
     def of_tasks(self, tasks: Tensor, weights: Tensor) -> Tensor:
         """(..., tasks, rank) for `tasks` (tasks, size + 1) and `weights` (..., tasks, size + 1).
 

@@ -1,5 +1,9 @@
 """The networks that learn discounted sums under one policy."""
 
+import operator
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -38,8 +42,8 @@ class Specialist(nn.Module):
         self.critic = Critic(inputs, 1, actions, settings)
         self.actor = None if actions.discrete else mlp(inputs, settings.widths("pi"), actions.size, settings.activation)
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """The best actions."""
+    def forward(self, inputs: Any, run: Callable[[nn.Sequential, Any], Tensor] = operator.call) -> Tensor:
+        """The best actions. `run` applies a network to `inputs`."""
         if self.actor is None:
-            return self.critic.layers(inputs)[:, 1:].argmax(1)
-        return self.actor(inputs).tanh()
+            return run(self.critic.layers, inputs)[:, 1:].argmax(1)
+        return run(self.actor, inputs).tanh()

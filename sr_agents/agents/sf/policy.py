@@ -31,7 +31,7 @@ class Solution:
     #: (rank, policies): the task's side of `ψ·w` for each policy that GPI compares.
     factors: Tensor | None = None
     #: Results of `Sweeper`: the values, and on demand the successor features.
-    swept: Tensor | None = None
+    swept: np.ndarray | None = None
     successors: Tensor | None = None
 
 
@@ -71,8 +71,7 @@ class SFPolicy(Policy[list[Solution]]):
     def act(
         self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        with torch.inference_mode():
-            actions = _by_solution(self._best_actions, plan, observations)
+        actions = _by_solution(self._best_actions, plan, observations)
         if rng is None or self.blueprint.actions.discrete:
             return actions
         return (actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)).clip(-1, 1)
@@ -105,7 +104,7 @@ class SFPolicy(Policy[list[Solution]]):
             if reward.task is None:
                 rewards /= rewards.max()  # the nearest sample stands for a goal that is not among them
             values = self._q_values(solution, sweeper.arrivals).reshape(len(rewards), -1).max(1)
-            solution.swept = sweeper.improve(rewards, self.tensor(values), self.settings.n_sweeps)
+            solution.swept = sweeper.improve(rewards, self.tensor(values), self.settings.n_sweeps).numpy(force=True)
         return solution
 
     def _sweeper_of(self, samples: RewardTask) -> Sweeper:
@@ -113,20 +112,23 @@ class SFPolicy(Policy[list[Solution]]):
             self._sweeper = Sweeper(self._hidden, samples, self.blueprint.actions, self.settings.gamma)
         return self._sweeper
 
-    def _hidden(self, observations: np.ndarray) -> Tensor:
-        return self.features.in_chunks(lambda batch: self.generalist.hidden(self.features.encoder(batch)), observations)
+    def _hidden(self, observations: np.ndarray) -> np.ndarray:
+        encoded = self.run.in_chunks(self.features.encoder.of_array, observations)
+        return self.run(self.generalist.states, encoded, hidden=True)
 
     def _coefficients(self, solution: Solution, observations: np.ndarray) -> Tensor:
         """(n, 1 + terms, policies)"""
         if solution.swept is not None:
-            return (self._sweeper_of(solution.samples).basis(observations) @ solution.swept)[..., None]
-        encoded = self.features.in_chunks(self.features.encoder, observations)
-        return self.generalist.of_states(encoded) @ solution.factors  # type: ignore[operator]
+            return self.tensor((self._sweeper_of(solution.samples).basis(observations) @ solution.swept)[..., None])
+        with torch.no_grad():
+            encoded = self.features.in_chunks(self.features.encoder, observations)
+            return self.generalist.of_states(encoded) @ solution.factors  # type: ignore[operator]
 
     def _best_actions(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
-            return self.specialist(self.encoder(self.tensor(observations))).numpy(force=True)
+            encoded = self.encoder.of_array(observations)
+            return self.specialist.forward(encoded, lambda *given: torch.from_numpy(self.run(*given))).numpy()
         actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
         if coefficients.shape[2] > 1:
             actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
@@ -160,7 +162,7 @@ class SFPolicy(Policy[list[Solution]]):
         if solution.successors is None:
             next_actions = self._best_actions(solution, sweeper.arrivals)
             solution.successors = sweeper.successors(self.features.public(sweeper.arrivals), next_actions)
-        coefficients = torch.tensordot(sweeper.basis(observations), solution.successors, 1)
+        coefficients = torch.tensordot(self.tensor(sweeper.basis(observations)), solution.successors, 1)
         if codec.discrete:
             return _for_each_action(coefficients).numpy(force=True)
         actions = self.tensor(self._best_actions(solution, observations))

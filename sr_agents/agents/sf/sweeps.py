@@ -26,7 +26,7 @@ class Sweeper:
     """Its results are matrices (basis size, 1 + terms, ...), so that `basis(s) @ result` are `coefficients`."""
 
     def __init__(
-        self, hidden: Callable[[np.ndarray], Tensor], samples: RewardTask, codec: ActionCodec, gamma: float
+        self, hidden: Callable[[np.ndarray], np.ndarray], samples: RewardTask, codec: ActionCodec, gamma: float
     ) -> None:
         assert samples.previous is not None and samples.actions is not None and samples.terminated is not None
         self._hidden, self._codec, self._gamma = hidden, codec, gamma
@@ -35,7 +35,8 @@ class Sweeper:
         #: Which of the samples are swept, and the observations that they arrive in.
         self.rows = rows = real[np.linspace(0, len(real) - 1, min(len(real), _MAX_TRANSITIONS)).astype(int)]
         self.arrivals = samples.observations[rows]
-        self._here, self._there = (_exact(self.basis(states)) for states in (samples.previous[rows], self.arrivals))
+        ends = (samples.previous[rows], self.arrivals)
+        self._here, self._there = (_exact(torch.from_numpy(self.basis(states))) for states in ends)
         self._terms = self._terms_of(codec.encode(samples.actions[rows]))
         self._shares = torch.tensor(samples.weights[rows] / samples.weights[rows].sum())
         self._discounts = torch.tensor(gamma * (1 - samples.terminated[rows].astype(float)))
@@ -47,8 +48,9 @@ class Sweeper:
         self._inverse = torch.linalg.inv(self._gram)
         self._covariances = None if finite else self._coefficient_covariances()
 
-    def basis(self, observations: np.ndarray) -> Tensor:
-        return functional.pad(self._hidden(observations)[:, 1 - self._size :], (0, 1), value=1.0)
+    def basis(self, observations: np.ndarray) -> np.ndarray:
+        constant = np.ones((len(observations), 1), np.float32)
+        return np.concatenate([self._hidden(observations)[:, 1 - self._size :], constant], 1)
 
     def improve(self, rewards: np.ndarray, values: Tensor, n_sweeps: int) -> Tensor:
         """Fitted Q-iteration (Ernst et al. 2005) for `rewards`, from first estimates of the `values` of `arrivals`."""

@@ -1,0 +1,76 @@
+"""One step along a route, while watching for progress. It is compiled, since in NumPy it is some fifty small calls."""
+
+import numpy as np
+from numba import njit
+
+from sr_agents.planning.slow_features import MAX_COORDINATES
+
+# A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
+_STALLED, _ANCHOR, AVOIDED = 0, 1, 1 + MAX_COORDINATES
+MEMORY_SIZE = AVOIDED + 16
+_WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
+
+
+@njit(cache=True, boundscheck=True)
+def steer(
+    observation_bytes: np.ndarray,
+    points: np.ndarray,
+    landmark_points: np.ndarray,
+    aims: np.ndarray,
+    subgoals: np.ndarray,
+    is_final: np.ndarray,
+    memory: np.ndarray,
+    radius: float,
+) -> np.ndarray:
+    """The offset (n, k) to steer along from each of `points`. Every array has a row for each, and `memory` is updated.
+
+    Within `radius` of where it was, the agent has not got anywhere.
+    """
+    offsets = np.empty_like(points)
+    for row in range(len(points)):
+        stalled = memory[row, _STALLED]
+        _watch(points[row], subgoals[row], is_final[row], memory[row], radius)
+        _head_for(aims[row], points[row], landmark_points[row], is_final[row], offsets[row])
+        if stalled == 0 or stalled > 2 * radius:  # with no memory there is no telling whether it is stuck
+            _wiggle(observation_bytes[row], offsets[row])
+    return offsets
+
+
+@njit(cache=True, boundscheck=True)
+def _watch(point: np.ndarray, subgoal: int, is_final: bool, memory: np.ndarray, radius: float) -> None:
+    """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
+    squared_gap = 0.0
+    for axis in range(len(point)):
+        squared_gap += (point[axis] - memory[_ANCHOR + axis]) ** 2
+    moved = squared_gap > radius**2 or memory[_STALLED] == 0
+    if moved:
+        for axis in range(len(point)):
+            memory[_ANCHOR + axis] = point[axis]
+    memory[_STALLED] = 1 if moved or is_final else memory[_STALLED] + 1
+    if memory[_STALLED] > 10 + 5 * radius:
+        for place in range(MEMORY_SIZE - 1, AVOIDED, -1):
+            memory[place] = memory[place - 1]
+        memory[AVOIDED], memory[_STALLED] = subgoal + 1, 0
+
+
+@njit(cache=True, boundscheck=True)
+def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final: bool, offset: np.ndarray) -> None:
+    """The data vouches for the way from the landmark, so the agent also steers sideways, back onto that line."""
+    along, squared_length = 0.0, 1e-6
+    for axis in range(len(point)):
+        offset[axis] = aim[axis] - point[axis]
+        along += (landmark[axis] - point[axis]) * offset[axis]
+        squared_length += offset[axis] ** 2
+    if not is_final:
+        for axis in range(len(point)):
+            offset[axis] += landmark[axis] - point[axis] - along / squared_length * offset[axis]
+
+
+@njit(cache=True, boundscheck=True)
+def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
+    """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
+    seed, squared_length = observation_bytes.sum(), 0.0
+    for entry in offset:
+        squared_length += entry**2
+    for axis in range(len(offset)):
+        offset[axis] += _WIGGLE * np.sqrt(squared_length) * np.sin(seed * _PHASES[axis])
