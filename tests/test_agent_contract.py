@@ -410,5 +410,5 @@ def test_a_bad_device_gets_one_line(device):
 
 def test_scoring_ends_in_an_env_with_no_time_limit():
     walks_into_the_wall = SimpleNamespace(predict=lambda batch, **_: (np.full(len(batch), 3), None))
-    (episode,) = run_episodes(walks_into_the_wall, lambda: gym.make("CliffWalking-v1"), [None])
+    (episode,) = run_episodes(walks_into_the_wall, lambda: gym.make("CliffWalking"), [None])
     assert episode.total_reward == -10_000

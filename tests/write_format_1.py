@@ -15,7 +15,7 @@ from sr_agents import Dataset
 
 FOLDER = Path(__file__).with_name("format_1")
 ENVS = {
-    "SR": grid,
+    "SR": lambda: grid(slip=0.5),  # with no slip, routes tie, and rounding picks among them
     "SF": pendulum,
     "FB": lambda: grid("coords"),
     "FBPiSwitch": pendulum,

@@ -6,7 +6,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from sr_agents import SR, Dataset, tabular
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:.*Using the latest versioned environment")
 
 
 class Spaces(gym.Env):
@@ -109,8 +109,8 @@ def test_without_planning_it_takes_one_greedy_step_on_the_cached_sr(walk, sr_met
 @pytest.mark.parametrize(
     ("env_id", "n_steps"),
     [
-        ("CliffWalking-v1", 1000),
-        ("Taxi-v4", 8000),
+        ("CliffWalking", 1000),
+        ("Taxi", 8000),
         ("FrozenLake-v1", 15_000),
         pytest.param("FrozenLake8x8-v1", 100_000, marks=pytest.mark.slow),
     ],
@@ -145,7 +145,9 @@ class MovingWall(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         self.grid = self.grids[self.n_steps >= self.at]
-        return self.number(self.grid.reset(seed=seed)[0]), {}
+        super().reset(seed=seed)
+        self.grid.np_random = self.np_random  # or the second map's slips would be unseeded
+        return self.number(self.grid.reset()[0]), {}
 
     def step(self, action):
         self.n_steps += 1

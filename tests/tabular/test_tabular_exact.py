@@ -102,7 +102,7 @@ def test_the_proxy_is_off_by_the_value_of_staying_at_the_subgoal(mdp):
 
 
 def test_cliff_walking_takes_13_steps():
-    transitions, rewards = tabular.toy_text_model(gym.make("CliffWalking-v1"))
+    transitions, rewards = tabular.toy_text_model(gym.make("CliffWalking"))
     assert tabular.optimal_values(transitions, rewards, 0.9)[36] == pytest.approx(-(1 - 0.9**13) / 0.1)
 
 
