@@ -3,17 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.sampling import Sampler
 
 #: Tensors stay on their device until they are logged.
 Metrics = Mapping[str, Tensor | float]
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 @dataclass(frozen=True)
@@ -29,14 +39,20 @@ class Phase:
 
 
 class Descent:
-    """Adam on some weights. After a non-finite loss it takes no step until `take_failure` has reported that."""
+    """Adam on some weights. After a non-finite loss it takes no step until `take_failure` has reported that.
+
+    It calls torch's functional Adam, since the class takes over a second to import the compiler.
+    """
 
     def __init__(self, weights: Iterable[nn.Parameter]) -> None:
-        self.weights = list(weights)
-        self.optimizer = torch.optim.Adam(self.weights, fused=True)
-        # Fused Adam skips a step when `found_inf` is 1, as it does for GradScaler, so no update waits for the host.
+        self.weights, self.learning_rate = list(weights), 1e-3
         self._failed = torch.zeros((), device=self.weights[0].device)
-        self.optimizer.found_inf = self._failed  # type: ignore[attr-defined]
+        #: For each weight: the gradient's two moments, and the count of steps.
+        self.state = {
+            "means": [torch.zeros_like(weight) for weight in self.weights],
+            "mean_squares": [torch.zeros_like(weight) for weight in self.weights],
+            "steps": [torch.zeros_like(self._failed) for _ in self.weights],
+        }
 
     def step(self, loss: Tensor, max_grad_norm: float | None = None) -> Tensor:
         """Descend on `loss`, and return it detached."""
@@ -47,8 +63,21 @@ class Descent:
             nn.utils.clip_grad_norm_(self.weights, max_grad_norm)
         loss = loss.detach()
         self._failed.masked_fill_(~loss.isfinite(), 1)
-        self.optimizer.step()
+        gradients = [weight.grad for weight in self.weights]
+        used = [gradient is not None for gradient in gradients]
+        weights, gradients, means, mean_squares, steps = (
+            list[Any](compress(column, used)) for column in (self.weights, gradients, *self.state.values())
+        )
+        # Fused Adam skips a step when `found_inf` is 1, as it does for GradScaler, so no update waits for the host.
+        options = {"fused": True, "found_inf": self._failed, "lr": self.learning_rate} | _ADAM
+        with torch.no_grad():
+            adam(weights, gradients, means, mean_squares, [], steps, **options)
         return loss
+
+    def load_state(self, state: Mapping[str, Sequence[Tensor]]) -> None:
+        for name, tensors in self.state.items():
+            for own, given in zip(tensors, state[name], strict=True):
+                own.copy_(given)
 
     def take_failure(self) -> bool:
         failed = bool(self._failed)
@@ -87,7 +116,7 @@ class Learner(ABC):
 
     def set_learning_rate(self, rate: float) -> None:
         for descent in self.descents.values():
-            descent.optimizer.param_groups[0]["lr"] = rate
+            descent.learning_rate = rate
 
     def require_finite_losses(self) -> None:
         if failed := [name for name, descent in self.descents.items() if descent.take_failure()]:
@@ -97,10 +126,10 @@ class Learner(ABC):
             )
 
     def state_dict(self) -> dict[str, Any]:
-        optimizers = {name: descent.optimizer.state_dict() for name, descent in self.descents.items()}
+        optimizers = {name: descent.state for name, descent in self.descents.items()}
         return {"modules": self.modules.state_dict(), "optimizers": optimizers}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         self.modules.load_state_dict(state["modules"], strict)
         for name, descent in self.descents.items():
-            descent.optimizer.load_state_dict(state["optimizers"][name])
+            descent.load_state(state["optimizers"][name])
