@@ -57,8 +57,10 @@ class Dataset:
         self._n_pending = 0
         self._open = np.empty(0, np.int64)  # each env's latest transition, or -1 if its episode has ended
         if episodes:
-            episode = np.repeat(np.arange(len(episodes.lengths)), episodes.lengths)
-            rows = np.arange(len(episode)) + episode
+            # With small observations, 64-bit indices would be most of the memory.
+            index = np.int32 if len(episodes.states) < 2**30 else np.int64
+            episode = np.repeat(np.arange(len(episodes.lengths), dtype=index), episodes.lengths)
+            rows = np.arange(len(episode), dtype=index) + episode
             self._extend(states=episodes.states, rows=rows, next_rows=rows + 1, episode=episode)
             self._extend(actions=episodes.actions, rewards=episodes.rewards, terminated=episodes.terminated)
             self._extend(last=np.cumsum(episodes.lengths) - 1, stride=np.ones_like(episodes.lengths))

@@ -1,5 +1,6 @@
 """The graph whose legs the low level steers. A leg exists only where the data itself went, so none crosses a wall."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,8 @@ _MIN_SHARE = 0.02
 _STEPS_PER_NAT_OF_RARITY = 2.0
 #: No leg passes a landmark where more than this share of visits end by chance.
 _RISKY = 0.01
+#: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
+_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
@@ -35,31 +38,31 @@ def steering_graph(
 ) -> LandmarkGraph:
     """`points` are the slow coordinates of `data.states`. A leg is at most `horizon` of the data's steps long."""
     rows, lengths = data.rows_in_time_order()
-    path = points[rows]
+    path = points if (rows[1:] > rows[:-1]).all() and len(rows) == len(points) else points[rows]
     linked = np.ones(len(path), bool)  # whether the next state is in the same episode
     linked[np.cumsum(lengths + 1) - 1] = False
-    is_end = np.isin(rows, data.next_rows[data.terminated])
-    steps = np.diff(path, axis=0, append=path[-1:]) * linked[:, None]
-    step_lengths = np.linalg.norm(steps, axis=1)
-    beside = np.maximum(np.roll(step_lengths, 1), np.roll(step_lengths, -1))
-    jumps = step_lengths > JUMP_FACTOR * beside.clip(1)
-    moves = linked & ~jumps
+    is_end = np.zeros(len(points), bool)
+    is_end[data.next_rows[data.terminated]] = True
+    is_end = is_end[rows]
+    jumps, moves, brisk = _kinds_of_step(path, linked)
 
     # Landmarks come from states that were moving, so none is a fallen robot. Terminal states get their own.
-    brisk = moves & (step_lengths >= min(JITTER, step_lengths[moves].max()))
     most = min(max_landmarks, int(brisk.sum()) // STATES_PER_LANDMARK)
     seeds = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
     end_seeds = spread(path, np.flatnonzero(is_end), _FEWEST_LANDMARKS, max_landmarks // 10, rng)
-    distances, landmark = KDTree(path[seeds]).query(path, workers=-1)
+    landmark, spacing = _nearest(path[seeds], path, brisk)
     if len(end_seeds):
         landmark[is_end] = len(seeds) + KDTree(path[end_seeds]).query(path[is_end])[1]
     chosen = np.r_[seeds, end_seeds]
     n, terminal = len(chosen), np.arange(len(chosen)) >= len(seeds)
 
-    last = np.flatnonzero((landmark != np.roll(landmark, -1)) | ~moves)
-    by_chance = (jumps | (linked & np.roll(is_end, -1)))[last]
-    visits = _Visits(landmark[last], np.r_[0, last[:-1] + 1], moves[last], by_chance)
-    n_visits = np.bincount(visits.landmark[linked[last]], minlength=n).clip(1)
+    holdable = _holdable(path, landmark, moves, n) | terminal
+    look_ahead = max(_typical_reach(path, moves, brisk, horizon), spacing)
+
+    is_last = (landmark != np.roll(landmark, -1)) | ~moves
+    by_chance = (jumps | (linked & np.roll(is_end, -1)))[is_last]
+    visits = _Visits(landmark[is_last], np.flatnonzero(np.roll(is_last, 1)), moves[is_last], by_chance)
+    n_visits = np.bincount(visits.landmark[linked[is_last]], minlength=n).clip(1)
     # A jump or a termination is chance, not choice: every choice at a landmark runs its risk.
     ends = np.flatnonzero(by_chance)
     chance = summed(visits.landmark[ends], visits.landmark[ends + 1], 1 / n_visits[visits.landmark[ends]], (n, n))
@@ -75,41 +78,75 @@ def steering_graph(
     occupancy = sparse.diags_array((1 - discount) / (1 - gamma)) @ sparse.block_diag([passed, sparse.eye_array(n)])
 
     order = np.argsort(source, kind="stable")
-    spacing = 2 * float(np.median(distances[brisk]))
     return LandmarkGraph(
         data.states[rows[chosen]],
         path[chosen],
         terminal,
-        _holdable(landmark[moves], steps[moves], n) | terminal,
+        holdable,
         source[order],
         target[order],
         np.full(len(order), -1),
         np.zeros(len(order)),
         sparse.csr_array(outcomes)[order],
         sparse.csr_array(occupancy)[order],
-        max(_typical_reach(path, moves, brisk, horizon), spacing),
+        look_ahead,
         spacing,
         gamma,
     )
+
+
+def _blocks(n: int) -> Iterator[np.ndarray]:
+    return (np.arange(start, min(start + _BLOCK, n)) for start in range(0, n, _BLOCK))
+
+
+def _gaps(path: np.ndarray, steps: int) -> np.ndarray:
+    """How far each state is from the one `steps` later, or 0 if there is none."""
+    gaps = np.zeros(len(path), path.dtype)
+    for rows in _blocks(len(path) - steps):
+        gaps[rows] = np.linalg.norm(path.take(rows + steps, 0) - path.take(rows, 0), axis=1)
+    return gaps
+
+
+def _kinds_of_step(path: np.ndarray, linked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Whether the step from each state is a jump, whether it is the agent's own, and whether it is more than jitter."""
+    lengths = _gaps(path, 1) * linked
+    jumps = lengths > JUMP_FACTOR
+    for side in (1, -1):
+        jumps &= lengths > np.roll(JUMP_FACTOR * lengths, side)
+    moves = linked & ~jumps
+    return jumps, moves, moves & (lengths >= min(JITTER, lengths[moves].max()))
+
+
+def _nearest(landmarks: np.ndarray, path: np.ndarray, brisk: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each state's nearest landmark, and how far apart landmarks usually are."""
+    tree, nearest, distances = KDTree(landmarks), np.empty(len(path), np.int32), np.empty(len(path), path.dtype)
+    for rows in _blocks(len(path)):
+        distances[rows], nearest[rows] = tree.query(path.take(rows, 0), workers=-1)
+    return nearest, 2 * float(np.median(distances[brisk], overwrite_input=True))
+
+
+def _walks(visits: _Visits, risky: np.ndarray, horizon: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Batches of the data's walks: the landmarks (n, hops) that each passes, and the new one where it arrives."""
+    landmark = visits.landmark
+    for going in _blocks(len(landmark)):
+        for hops in range(1, _MAX_HOPS + 1):
+            going = going[visits.goes_on[going + hops - 1]]
+            if hops > 1:
+                in_time = visits.start[going + hops] - visits.start[going + 1] < horizon
+                going = going[in_time & ~risky[landmark[going + hops - 1]]]
+            passing = landmark[going[:, None] + np.arange(hops)].astype(np.int64)
+            first_arrival = (passing != landmark[going + hops, None]).all(axis=1)
+            yield passing[first_arrival], landmark[going + hops][first_arrival]
 
 
 def _legs(
     visits: _Visits, n_visits: np.ndarray, risky: np.ndarray, horizon: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array]:
     """Each leg's source and target, the share of visits that took it, and the share of it spent at each landmark."""
-    n, landmark = len(n_visits), visits.landmark
-    going = np.arange(len(landmark))
+    n = len(n_visits)
     counts = sparse.csr_array((n, n))
-    walks = []
-    for hops in range(1, _MAX_HOPS + 1):
-        going = going[visits.goes_on[going + hops - 1]]
-        if hops > 1:
-            in_time = visits.start[going + hops] - visits.start[going + 1] < horizon
-            going = going[in_time & ~risky[landmark[going + hops - 1]]]
-        passing = landmark[going[:, None] + np.arange(hops)]
-        first_arrival = (passing != landmark[going + hops, None]).all(axis=1)
-        walks.append((passing[first_arrival], landmark[going + hops][first_arrival]))
-        counts += summed(walks[-1][0][:, 0], walks[-1][1], 1.0, (n, n))
+    for passing, arrival in _walks(visits, risky, horizon):
+        counts += summed(passing[:, 0], arrival, 1.0, (n, n))
     counts.sort_indices()
     source, target = counts.nonzero()
     arrivals = counts.data
@@ -117,23 +154,29 @@ def _legs(
     keys = source.astype(np.int64) * n + target
     passed = sparse.csr_array((len(keys), n))
     kept = share >= _MIN_SHARE
-    for passing, arrival in walks:
+    for passing, arrival in _walks(visits, risky, horizon):
         hops, leg = passing.shape[1], np.searchsorted(keys, passing[:, 0] * n + arrival)
         passed += summed(leg.repeat(hops), passing.ravel(), (1 / hops / arrivals[leg]).repeat(hops), passed.shape)
         kept[leg] |= hops == 1  # however rare, a step between neighbours may be the only way through
     return source[kept], target[kept], share[kept], passed[kept]
 
 
-def _holdable(landmark: np.ndarray, steps: np.ndarray, n: int) -> np.ndarray:
+def _holdable(path: np.ndarray, landmark: np.ndarray, moves: np.ndarray, n: int) -> np.ndarray:
     """Where the data's steps largely cancel out. Where they all go one way, as in a falling pendulum, none can stay."""
-    members = summed(landmark, np.arange(len(landmark)), 1.0, (n, len(landmark)))
-    drift = np.linalg.norm(members @ steps, axis=1)
-    return drift <= 0.8 * (members @ np.linalg.norm(steps, axis=1))
+    drift, travel = np.zeros((n, path.shape[1])), np.zeros(n)
+    for block in _blocks(len(path)):
+        rows = block[moves[block]]
+        steps = path.take(rows + 1, 0) - path.take(rows, 0)
+        members = summed(landmark[rows], np.arange(len(rows)), 1.0, (n, len(rows)))
+        drift += members @ steps
+        travel += members @ np.linalg.norm(steps, axis=1)
+    return np.linalg.norm(drift, axis=1) <= 0.8 * travel
 
 
 def _typical_reach(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int) -> float:
     """How far the data usually gets in `horizon` steps: far if it was going somewhere, not if it wandered."""
-    stretch = np.r_[0, np.cumsum(~moves)[:-1]]
-    unbroken = (stretch[horizon:] == stretch[:-horizon]) & brisk[:-horizon]
-    reach = np.linalg.norm(path[horizon:] - path[:-horizon], axis=1)[unbroken]
-    return float(np.median(reach)) if len(reach) else 1.0
+    unbroken = brisk.copy()
+    for later in range(min(horizon, len(path))):
+        unbroken[: len(path) - later] &= moves[later:]  # the very last state is no move
+    reach = _gaps(path, horizon)[unbroken]
+    return float(np.median(reach, overwrite_input=True)) if len(reach) else 1.0
