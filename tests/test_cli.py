@@ -39,7 +39,7 @@ def test_collect_train_evaluate_and_plot(run):
     assert status == 0 and "trained on collected data" in output and "far goals: 100.0% success" in output
     assert Image.open("run.gif").n_frames > 10
     assert "100.0% success, mean return 1.00" in run("eval model SR/FourRooms-v0 --env-arg goal=(1,1) --episodes 3")[1]
-    assert run("plot paths model SR/FourRooms-v0 --goal 11,11 --out plots/a.png")[0] == 0
+    assert run("plot paths model SR/FourRooms-v0 --goal 11,11 --out plots/a") == (0, "Saved plots/a.png\n")
     assert np.asarray(Image.open("plots/a.png")).std() > 0
 
 
@@ -61,6 +61,13 @@ def test_an_existing_checkpoint_is_kept_and_ctrl_c_can_be_resumed(run, monkeypat
     assert all(torch.equal(whole[key], resumed[key]) for key in whole)
 
 
+def test_ambiguous_terminals_can_be_settled(run):
+    np.savez("log.npz", observations=[0, 1, 2] * 2, actions=[1] * 6, rewards=[0, 1, 0] * 2, terminals=[0, 0, 1] * 2)
+    assert "ambiguous" in run("data info log.npz")[0]
+    assert "2 terminations" in run("data info log.npz --terminals-mean termination")[1]
+    assert run("train SR SR/Open4x4-v0 --data log.npz --terminals-mean timeout")[0] == 0
+
+
 def test_online_training_resumes_with_its_data(run):
     line = "train ChainSwitch SR/Walls5x5-v0 --steps"
     assert run(f"{line} 100")[0] == 0 and run(f"{line} 250 --resume")[0] == 0
@@ -77,6 +84,12 @@ def test_online_training_resumes_with_its_data(run):
         ("train ChainSwitch SR/FourRooms-v0 --steps 9 --env-arg slop=1", "slop"),
         ("train ChainSwitch SR/FourRooms-v0 --data missing.npz", "no file missing.npz"),
         ("train ChainSwitch Pendulum-v1 --data data.npz", "does not fit the env's spaces"),
+        ("train SF CartPole-v1 --steps 9 --set policy=CnnPolicy", "use --policy"),
+        ("train SF CartPole-v1 --steps 9 --set policy_kwargs=3", "must be a dict"),
+        ("train SF CartPole-v1 --steps 9 --set policy_kwargs={'net_arch':64}", "list of layer widths"),
+        ("train FB CartPole-v1 --steps 9 --set policy_kwargs={'net_arch':{'pi':[8]}}", "list of layer widths"),
+        ("train SF CartPole-v1 --steps 9 --set policy_kwargs={'activation_fn':'relu'}", "module's class"),
+        ("train SF no_such_package:Maze-v0 --steps 9", "No module named 'no_such_package'"),
         ("data generate pointmaze-giant-navigat-v0", "Did you mean 'pointmaze-giant-navigate-v0'"),
         ("eval data.npz SR/FourRooms-v0", "not an sr-agents checkpoint"),
     ],

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -120,12 +120,19 @@ class DeepSettings(Settings):
         self.require_whole("batch_size")
         if not callable(self.learning_rate):
             self.require_between("learning_rate", 0)
+        if not isinstance(self.policy_kwargs, Mapping | None):
+            raise ValueError(f"policy_kwargs must be a dict, such as {{'net_arch': [64]}}, not {self.policy_kwargs!r}.")
         self.policy_kwargs = dict(self.policy_kwargs or {})
         accepted = ("net_arch", "activation_fn", "features_extractor_class", "features_extractor_kwargs")
         for key in self.policy_kwargs:
             require_known("policy_kwargs key", key, accepted)
-        if isinstance(self.net_arch, dict) or not all(isinstance(n, Integral) and int(n) > 0 for n in self.net_arch):
-            raise ValueError(f"net_arch must be a list of layer widths, such as [256, 256], not {self.net_arch!r}.")
+        widths = self.net_arch
+        if not isinstance(widths, Collection) or not all(isinstance(n, Integral) and int(n) > 0 for n in widths):
+            raise ValueError(f"net_arch must be a list of layer widths, such as [256, 256], not {widths!r}.")
+        for key in ("activation_fn", "features_extractor_class"):
+            given = self.policy_kwargs.get(key)
+            if isinstance(given, nn.Module) or not (given is None or callable(given)):
+                raise ValueError(f"{key} must be a torch module's class, not a name or an instance such as {given!r}.")
 
     def spelled_out(self) -> dict[str, Any]:
         defaults = {"net_arch": list(self.default_net_arch), "activation_fn": self.default_activation}

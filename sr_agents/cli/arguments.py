@@ -10,6 +10,7 @@ import gymnasium as gym
 import typer
 
 import sr_agents
+from sr_agents.files import with_default_suffix
 from sr_agents.names import make_env, require_known
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ def open_env(env_id: str, arguments: Sequence[str] | None) -> gym.Env:
         return make_env(env_id, **keywords(arguments))
     except TypeError as error:
         raise ValueError(f"{env_id} does not take those arguments: {str(error).split(' was raised')[0]}.") from None
+    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
+        raise ValueError(f"{env_id} cannot be made. {error}") from None
 
 
 def agent_class(name: str) -> Any:
@@ -73,6 +76,7 @@ def require_writable(path: Path) -> None:
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
+    path = with_default_suffix(path, ".png")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=110)
     print(f"Saved {path}")

@@ -1,7 +1,7 @@
 """`sr-agents data`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
@@ -12,15 +12,20 @@ from sr_agents.files import with_default_suffix
 app = typer.Typer(help="Make, fetch and inspect datasets.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="An OGBench dataset, such as pointmaze-giant-navigate-v0.")]
 Copy = Annotated[Path | None, typer.Option(help="Also save it to this .npz file.")]
+TerminalsMean = Annotated[
+    str | None, typer.Option(help="What a file's terminals mark, where that is ambiguous: timeout or termination.")
+]
 
 
-def open_dataset(source: str, generated: bool) -> Dataset:
+def open_dataset(source: str, generated: bool, terminals_mean: Any) -> Dataset:
     """A file, or a named dataset that is generated or else downloaded."""
     if generated:
         return Dataset.generate(source, progress_bar=True)
     path = Path(source)
     is_file = path.suffix or path.name != source or with_default_suffix(path, ".npz").exists()
-    return Dataset.load(path) if is_file else Dataset.from_ogbench(source, progress_bar=True)
+    if is_file:
+        return Dataset.load(path, terminals_mean=terminals_mean)
+    return Dataset.from_ogbench(source, progress_bar=True)
 
 
 @app.command()
@@ -54,9 +59,12 @@ def collect(
 
 
 @app.command()
-def info(path: Annotated[Path, typer.Argument(help="An .npz file: ours, OGBench's or D4RL-style.")]) -> None:
+def info(
+    path: Annotated[Path, typer.Argument(help="An .npz file: ours, OGBench's or D4RL-style.")],
+    terminals_mean: TerminalsMean = None,
+) -> None:
     """Describe a dataset file."""
-    _report(Dataset.load(path), None)
+    _report(Dataset.load(path, terminals_mean=cast(Any, terminals_mean)), None)
 
 
 def _report(data: Dataset, out: Path | None) -> None:

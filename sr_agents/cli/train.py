@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from sr_agents.cli.arguments import EnvArguments, EnvId, Seed, agent_class, keywords, open_env, require_writable
-from sr_agents.cli.data import open_dataset
+from sr_agents.cli.data import TerminalsMean, open_dataset
 from sr_agents.files import with_default_suffix
 
 
@@ -19,6 +19,7 @@ def train(
     generated: Annotated[
         bool, typer.Option("--generated", help="Generate the named dataset; do not download it.")
     ] = False,
+    terminals_mean: TerminalsMean = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Env steps online; gradient steps offline.")] = None,
     out: Annotated[Path, typer.Option(help="Where to save the checkpoint.")] = Path("model.zip"),
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint at --out.")] = False,
@@ -38,8 +39,10 @@ def train(
     if data is None and (steps is None or generated):
         raise ValueError("Give --data to train offline, or --steps without --generated to train online.")
     cls, env, settings = agent_class(agent), open_env(env_id, env_arguments), keywords(setting)
+    if {"policy", "env"} & set(settings):
+        raise ValueError("--set takes the agent's settings; use --policy and --env-arg for the policy and the env.")
     model = cls.load(out, env, **settings) if resume else cls(policy, env, **{"seed": seed} | settings)
-    dataset = None if data is None else open_dataset(data, generated)
+    dataset = None if data is None else open_dataset(data, generated, terminals_mean)
     buffer = out.with_suffix(".buffer.npz")
     if resume and dataset is None and buffer.exists():
         model.load_replay_buffer(buffer)
