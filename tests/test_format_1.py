@@ -23,6 +23,9 @@ def assert_holds_all_of(old, new, where=""):
     if isinstance(old, dict):
         for key in old:
             assert_holds_all_of(old[key], new[key], f"{where}/{key}")
+    elif isinstance(old, list | tuple):
+        for place, (before, after) in enumerate(zip(old, new, strict=True)):
+            assert_holds_all_of(before, after, f"{where}/{place}")
     elif isinstance(old, np.ndarray | torch.Tensor):
         np.testing.assert_array_equal(new, old, err_msg=where, strict=True)
     else:
