@@ -20,13 +20,12 @@ from sr_agents.data.sampling import Sampler
 _N_GOALS, _N_MIXTURES = 40, 24
 #: Env steps for each update, except for the training reward with Box actions, where every step gets one.
 _STEPS_PER_UPDATE = 4
+_FIRST_N_STEPS, _UPDATES_PER_SHORTENING = 5, 500
 _TARGET_NOISE = 0.1
 #: Keeps the actor's tanh from saturating, where it would stop learning.
 _SATURATION_PENALTY = 1e-3
 #: Goals pay at most 1 and are the hardest to get right, so the other transfer losses are scaled down to match.
 _MIXTURE_WEIGHT, _SUCCESSOR_WEIGHT = 0.1, 0.05
-#: Other tasks get few updates, so their target follows faster.
-_TRANSFER_TAU_FACTOR = 2
 
 
 class SFLearner(Learner):
@@ -63,8 +62,10 @@ class SFLearner(Learner):
 
     def sample_returns(self, sampler: Sampler) -> tuple[Transitions, Tensor]:
         """Transitions, and noise for the actions that follow them."""
-        # Longer returns follow the data's actions. Only Discrete ones, online, are mostly the policy's own.
-        n_steps = self.settings.n_steps or (5 if self.actions.discrete and not self.offline else 1)
+        # Longer returns spread a reward fast, but they follow the data's actions. Only Discrete ones, online, are
+        # mostly the policy's own, and less so as the buffer fills with those of its earlier selves.
+        early = _FIRST_N_STEPS - int(self.specialist_target.n_updates) // _UPDATES_PER_SHORTENING
+        n_steps = self.settings.n_steps or (max(early, 1) if self.actions.discrete and not self.offline else 1)
         batch = sample_transitions(sampler, self.settings.batch_size, self.settings.gamma, n_steps)
         return batch, sampler.normal(*batch.actions.shape)
 
@@ -121,13 +122,11 @@ class SFLearner(Learner):
         losses["goal_loss"] = errors[0, len(mixtures) :].mean()
         losses["mixture_loss"] = _MIXTURE_WEIGHT * errors[0, : len(mixtures)].mean()
         losses["successor_loss"] = _SUCCESSOR_WEIGHT * errors[1].mean()
-        self._descend(
-            "transfer", torch.stack(list(losses.values())).sum(), self.generalist_target, _TRANSFER_TAU_FACTOR
-        )
+        self._descend("transfer", torch.stack(list(losses.values())).sum(), self.generalist_target)
         return {name: loss.detach() for name, loss in losses.items()}
 
-    def _descend(self, name: str, loss: Tensor, target: Target, tau_factor: float = 1) -> Tensor:
+    def _descend(self, name: str, loss: Tensor, target: Target) -> Tensor:
         loss = self.descents[name].step(loss, self.settings.max_grad_norm)
-        target.follow(min(self.settings.tau * tau_factor, 1.0), self.settings.target_update_interval)
+        target.follow(self.settings.tau, self.settings.target_update_interval)
         self.glide.advance()
         return loss

@@ -4,7 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from sr_agents.agents.settings import DeepSettings
+from stable_baselines3.common.utils import LinearSchedule
+
+from sr_agents.agents.settings import DeepSettings, Schedule
+
+_DECAYING_RATE = LinearSchedule(2e-3, 1.5e-4, 1.0)
 
 
 @dataclass
@@ -49,7 +53,9 @@ class SuccessorSettings(DeepSettings):
 
 @dataclass
 class SFSettings(SuccessorSettings):
-    #: The length of returns for the training reward. None is 5 for Discrete actions online, and else 1.
+    learning_rate: float | Schedule = _DECAYING_RATE
+    tau: float = 0.06
+    #: The length of returns for the training reward. None is 1, or for Discrete actions online, from 5 down to 1.
     n_steps: int | None = None
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
     transfer_interval: int = 8
