@@ -55,6 +55,13 @@ class Runner:
         return np.concatenate([function(rows[start : start + size]) for start in range(0, len(rows), size)])
 
 
+def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """`rows @ matrix`. A large one goes to torch, since NumPy's threads would keep spinning on the cores it needs."""
+    if len(rows) <= _MOST_NUMPY_ROWS:
+        return rows @ matrix
+    return (torch.from_numpy(rows) @ torch.from_numpy(matrix)).numpy()
+
+
 def _through(layers: Iterable[Step], steps: list[Any], rows: Any, join_hidden: Callable[..., Any] | None) -> Any:
     if join_hidden is None:
         for step in steps:

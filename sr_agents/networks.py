@@ -67,13 +67,22 @@ class _Flatten(nn.Module):
         self.one_hot = field.sizes is not None
         sizes = np.ones(int(np.prod(field.shape)), np.int64) if field.sizes is None else field.sizes.ravel()
         self.width = int(sizes.sum())
-        self.register_buffer("offsets", torch.tensor(np.cumsum(sizes) - sizes - field.start.ravel()), persistent=False)
+        self._offsets = np.cumsum(sizes) - sizes - field.start.ravel()
+        self.register_buffer("offsets", torch.tensor(self._offsets), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
         flat = values.reshape(len(values), len(self.offsets))
         if not self.one_hot:
             return flat.float()
         return torch.zeros(len(flat), self.width, device=flat.device).scatter_(1, flat + self.offsets, 1.0)
+
+    def of_array(self, values: np.ndarray) -> np.ndarray:
+        flat = values.reshape(len(values), len(self._offsets))
+        if not self.one_hot:
+            return flat.astype(np.float32, copy=False)
+        lit = np.zeros((len(flat), self.width), np.float32)
+        lit[np.arange(len(flat))[:, None], flat + self._offsets] = 1
+        return lit
 
 
 class Whitener(nn.Module):
@@ -85,8 +94,9 @@ class Whitener(nn.Module):
     def __init__(self, codec: ObservationCodec) -> None:
         super().__init__()
         self.codec = codec
-        self.parts = nn.ModuleList(parts := [_Flatten(field) for field in codec.fields.values()])
-        self.widths = [part.width for part in parts]
+        self._flatteners = [_Flatten(field) for field in codec.fields.values()]
+        self.parts = nn.ModuleList(self._flatteners)
+        self.widths = [part.width for part in self._flatteners]
         self.width = sum(self.widths)
         if self.width > MAX_INPUT_WIDTH:
             raise ValueError(f"{codec.space} makes {self.width:,} inputs, past the limit of {MAX_INPUT_WIDTH:,}.")
@@ -101,11 +111,13 @@ class Whitener(nn.Module):
         return (self._flatten(observations) - self.mean) / self.scale
 
     def of_array(self, observations: np.ndarray) -> np.ndarray:
-        """`forward` on a batch from the codec. Plain vectors skip torch, whose calls cost more than the sums."""
-        if self._is_vector:
-            mean, scale = self._views.of(self)
-            return (observations - mean) / scale
-        return self.forward(to_tensor(observations, self.mean.device)).numpy(force=True)
+        """`forward` on a batch from the codec. It skips torch, whose calls cost more than the sums."""
+        if not self._is_vector:
+            fields = zip(self.codec.fields, self._flatteners, strict=True)
+            parts = [flatten.of_array(observations[key] if key else observations) for key, flatten in fields]
+            observations = np.concatenate(parts, 1)
+        mean, scale = self._views.of(self)
+        return (observations - mean) / scale
 
     def fit(self, states: np.ndarray) -> None:
         """Take the statistics from evenly spaced `states`."""

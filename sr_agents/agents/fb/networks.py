@@ -11,6 +11,7 @@ from torch.nn import functional
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.formulas import Array
+from sr_agents.inference import product
 from sr_agents.networks import Actor, BufferViews, Encoder, mlp
 
 _ACTION_SPREAD = 0.1
@@ -54,7 +55,7 @@ class WavyEncoder(nn.Module):
         if not self.n_waves:
             return [plain]
         amplitude, frequencies, phases = self._views.of(self)
-        return [plain, amplitude * np.sin(plain @ frequencies + phases)]
+        return [plain, amplitude * np.sin(product(plain, frequencies) + phases)]
 
 
 class ForwardMap(nn.Module):
@@ -102,7 +103,7 @@ class DuelingForwardMap(ForwardMap):
 
     def preferences(self, outputs: np.ndarray, latents: np.ndarray, shortcut: np.ndarray) -> np.ndarray:
         """`F·z` (n, actions) up to each row's shift and scale, from the outputs of `differences`."""
-        multiplier = (latents @ shortcut * latents).sum(1, keepdims=True)
+        multiplier = (product(latents, shortcut) * latents).sum(1, keepdims=True)
         return (outputs.reshape(-1, *self.shape) @ np.concatenate([latents, multiplier], 1)[..., None])[..., 0]
 
 

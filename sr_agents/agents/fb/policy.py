@@ -56,6 +56,8 @@ class LatentPlan:
     #: Acting has no use for it, so a goal's is computed when a value is first asked for.
     projection: Projection | None = None
     concerns: tuple[str, ...] = ()
+    #: `B` of the states that subgoals are shown as, once one has been asked for.
+    candidate_features: np.ndarray | None = None
 
 
 class LatentPolicy(Policy[LatentPlan]):

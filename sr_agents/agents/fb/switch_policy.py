@@ -117,7 +117,9 @@ class SwitchPolicy(LatentPolicy):
 
     def subgoal(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
         candidates = plan.samples.observations[:: 1 + len(plan.samples.rewards) // _MAX_CANDIDATES]
-        features = self.features(candidates)
+        if plan.candidate_features is None:
+            plan.candidate_features = self.features(candidates)
+        features = plan.candidate_features
         inputs = self.acting_inputs(plan, observations)
         latents = self.run(self.high_level, inputs) if self.switches else inputs[:, -self.d :]
         chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))

@@ -16,6 +16,7 @@ from sr_agents.agents.sf.networks import Specialist
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.sweeps import Sweeper
+from sr_agents.inference import product
 from sr_agents.networks import Actor
 from sr_agents.tasks import RewardTask
 
@@ -119,7 +120,8 @@ class SFPolicy(Policy[list[Solution]]):
     def _coefficients(self, solution: Solution, observations: np.ndarray) -> Tensor:
         """(n, 1 + terms, policies)"""
         if solution.swept is not None:
-            return self.tensor((self._sweeper_of(solution.samples).basis(observations) @ solution.swept)[..., None])
+            basis = self._sweeper_of(solution.samples).basis(observations)
+            return self.tensor(product(basis, solution.swept)[..., None])
         with torch.no_grad():
             encoded = self.features.in_chunks(self.features.encoder, observations)
             return self.generalist.of_states(encoded) @ solution.factors  # type: ignore[operator]
@@ -170,9 +172,13 @@ class SFPolicy(Policy[list[Solution]]):
 
 
 def _by_solution(function: Callable[[Solution, np.ndarray], Any], plan: list[Solution], rows: np.ndarray) -> np.ndarray:
-    if len(plan) == 1:
+    groups: dict[Solution, list[int]] = {}
+    for row, solution in enumerate(plan):
+        groups.setdefault(solution, []).append(row)
+    if len(groups) == 1:
         return function(plan[0], rows)
-    return np.concatenate([function(solution, row) for solution, row in zip(plan, rows[:, None], strict=True)])
+    results = np.concatenate([function(solution, rows[group]) for solution, group in groups.items()])
+    return results[np.argsort(np.concatenate(list(groups.values())))]
 
 
 def _for_each_action(coefficients: Tensor) -> Tensor:
