@@ -1,0 +1,1 @@
+"""The measurements of the `speed` suite. Each maps a seed to table rows, {row: {column: number}}."""
