@@ -1,7 +1,7 @@
 """ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
@@ -36,8 +36,6 @@ class ChainSettings(DeepSettings):
     temperature: float = 1.0
     #: How much the subgoal's effect on the action is amplified, as in classifier-free guidance; 1 is not at all.
     guidance: float = 2.0
-
-    default_net_arch: ClassVar[tuple[int, ...]] = (256, 256, 256)
 
     def __post_init__(self) -> None:
         super().__post_init__()
