@@ -45,7 +45,8 @@ class Descent:
     """
 
     def __init__(self, weights: Iterable[nn.Parameter]) -> None:
-        self.weights, self.learning_rate = list(weights), 1e-3
+        self.weights: list[Tensor] = list(weights)
+        self.learning_rate = 1e-3
         self._failed = torch.zeros((), device=self.weights[0].device)
         #: For each weight: the gradient's two moments, and the count of steps.
         self.state = {
@@ -63,15 +64,13 @@ class Descent:
             nn.utils.clip_grad_norm_(self.weights, max_grad_norm)
         loss = loss.detach()
         self._failed.masked_fill_(~loss.isfinite(), 1)
-        gradients = [weight.grad for weight in self.weights]
-        used = [gradient is not None for gradient in gradients]
-        weights, gradients, means, mean_squares, steps = (
-            list[Any](compress(column, used)) for column in (self.weights, gradients, *self.state.values())
-        )
+        used = [weight.grad is not None for weight in self.weights]
+        weights, means, squares, steps = (list(compress(each, used)) for each in (self.weights, *self.state.values()))
+        gradients: list[Any] = [weight.grad for weight in weights]
         # Fused Adam skips a step when `found_inf` is 1, as it does for GradScaler, so no update waits for the host.
-        options = {"fused": True, "found_inf": self._failed, "lr": self.learning_rate} | _ADAM
+        options: dict[str, Any] = {"fused": True, "found_inf": self._failed, "lr": self.learning_rate}
         with torch.no_grad():
-            adam(weights, gradients, means, mean_squares, [], steps, **options)
+            adam(weights, gradients, means, squares, [], steps, **options, **_ADAM)
         return loss
 
     def load_state(self, state: Mapping[str, Sequence[Tensor]]) -> None:

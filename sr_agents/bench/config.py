@@ -4,7 +4,6 @@ import hashlib
 import json
 import tomllib
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -160,7 +159,8 @@ class Run(Protocol):
 
     @property
     def key(self) -> str:
-        description = json.dumps([self.plain(), metadata.version("sr-agents")], sort_keys=True)
+        # The order of the scores matters: a curve follows the first.
+        description = json.dumps([self.plain(), list(self.scores)], sort_keys=True)
         return hashlib.sha256(description.encode()).hexdigest()[:16]
 
     @property
@@ -182,8 +182,8 @@ class Suite(Table):
     def cells(self, experiment: Experiment) -> Iterator[tuple[EnvSpec | None, AgentSpec | None, list[Run]]]:
         """Each env and agent of an experiment, with its run for every seed."""
         seeds = dict.fromkeys(experiment.seeds or self.seeds)
-        envs: list[Any] = experiment.envs or [None]  # type: ignore[list-item]
-        agents: list[Any] = experiment.agents or [None]  # type: ignore[list-item]
+        envs: list[Any] = experiment.envs or [None]
+        agents: list[Any] = experiment.agents or [None]
         for env in envs:
             for agent in agents:
                 yield env, agent, [self._run(experiment, env, agent, seed) for seed in seeds]

@@ -22,7 +22,7 @@ class _Grid:
     def __init__(self, env: EnvSpec, seed: int) -> None:
         self.env, self.rng = require_grid(open_env(env), "This score"), np.random.default_rng(seed)
         self.mdp, self.distances = self.env.transition_matrix(), cell_distances(self.env.walls)
-        self.observations = np.array([self.env.observation_of(cell) for cell in self.env.cells])
+        self.observations = np.array([self.env.observation_of((row, col)) for row, col in self.env.cells])
         self.states = np.arange(len(self.mdp))
 
     def goals(self, n: int) -> np.ndarray:
@@ -43,7 +43,10 @@ def grid_goals(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
     """From every cell to random goals, each given as a reward function. A return is `0.95^steps`."""
     grid, found = _Grid(env, seed), []
     for goal in grid.goals(episodes):
-        policies = grid.policy(model, reward=grid.paying(grid.states == goal)), subgoal_policy(grid.mdp, goal, 0.95)
+        policies = (
+            grid.policy(model, reward=grid.paying(grid.states == goal)),
+            subgoal_policy(grid.mdp, goal, _GOAL_GAMMA),
+        )
         ours, best = (np.delete(hitting_discount(grid.mdp, _GOAL_GAMMA, each)[:, goal], goal) for each in policies)
         found.append([np.mean(ours > 1e-9), ours.mean() / best.mean()])
     return dict(zip(("Success, %", "Return, % of optimal"), 100 * np.mean(found, 0), strict=True))

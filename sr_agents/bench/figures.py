@@ -13,6 +13,7 @@ from sr_agents.plots.canvas import draw_walls, new_figure
 from sr_agents.plots.paths import add_legend, mark
 
 _PANEL_SIZE = (4.2, 3.2)
+_SUBGOAL_STRIDE = 3
 
 
 def figures_of(experiment: Experiment, cells: list[Cell]) -> Iterator[tuple[str, Figure]]:
@@ -73,7 +74,7 @@ def _subgoals(cells: list[Cell]) -> Figure:
         ax.autoscale(False)
         for kind, positions in zip(
             ("path", "subgoal", "start", "goal"),
-            (trace["path"], trace["subgoals"], trace["path"][:1], trace["goal"]),
+            (trace["path"], trace["subgoals"][::_SUBGOAL_STRIDE], trace["path"][:1], trace["goal"]),
             strict=True,
         ):
             mark(ax, kind, positions)

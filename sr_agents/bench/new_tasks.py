@@ -1,6 +1,7 @@
 """Tasks that come after training. An agent with `set_task` is told each one; any other trains afresh for each."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,22 +46,25 @@ class Repaid(gym.Wrapper):
 
 
 class _FromAnywhere(gym.Wrapper):
-    """An OGBench maze with one goal, whose episodes start in any cell."""
+    """A grid or a maze with one goal, whose episodes start in any other cell."""
 
     def __init__(self, env: gym.Env, goal: Cell) -> None:
         super().__init__(env)
-        self.goal, self.cells = goal, np.argwhere(~env.get_wrapper_attr("walls"))
+        cells = np.argwhere(~env.get_wrapper_attr("walls"))
+        self.goal, self.cells = goal, cells[(cells != goal).any(1)]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        start = (self.np_random if seed is None else np.random.default_rng(seed)).choice(self.cells)
-        return self.env.reset(seed=seed, options={"task_info": {"init_ij": tuple(start), "goal_ij": self.goal}})
+        start = tuple((self.np_random if seed is None else np.random.default_rng(seed)).choice(self.cells))
+        if isinstance(self.unwrapped, GridWorld):
+            return self.env.reset(seed=seed, options={"start": start})
+        return self.env.reset(seed=seed, options={"task_info": {"init_ij": start, "goal_ij": self.goal}})
 
 
 def new_tasks(run: Run) -> list[NewTask]:
     assert run.env and run.agent
     if run.rewards:
         return [_reward_task(run.env, name, imported(reward)) for name, reward in run.rewards.items()]
-    with open_env(run.env) as env:
+    with closing(open_env(run.env)) as env:
         inner: Any = env.unwrapped
         if not (isinstance(inner, GridWorld) or hasattr(inner, "bare")) or not hasattr(inner, "walls"):
             raise ValueError("goals needs one of the SR/ gridworlds or mazes.")
@@ -89,7 +93,10 @@ def _grid_task(spec: EnvSpec, grid: GridWorld, start: Cell, goal: Cell) -> NewTa
         test = {"start": start, "goal": goal, "max_episode_steps": limit}
         return 100 * evaluation.success_rate(evaluation.run_episodes(model, lambda: open_env(spec, **test), [None]))
 
-    return NewTask("Success, %", {"goal": grid.observation_of(goal)}, lambda: open_env(spec, goal=goal), score, 100)
+    def make() -> gym.Env:
+        return _FromAnywhere(open_env(spec, goal=goal), goal)
+
+    return NewTask("Success, %", {"goal": grid.observation_of(goal)}, make, score, 100)
 
 
 def _maze_task(spec: EnvSpec, options: dict[str, Any], observation: np.ndarray, start: Cell, goal: Cell) -> NewTask:

@@ -1,6 +1,7 @@
-"""A run's record: one JSON file, named after everything that decides its results."""
+"""A run's record: one JSON file, named after everything that decides its results, and the release that made it."""
 
 import json
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,19 @@ Record = dict[str, Any]
 
 class Records:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.release = folder, metadata.version("sr-agents")
 
     def write(self, run: Run, results: dict[str, Any]) -> None:
         with atomic_write(self._path(run)) as file:
             file.write(json.dumps({"format": FORMAT_VERSION, "run": run.plain()} | results).encode() + b"\n")
 
     def read(self, run: Run) -> Record | None:
-        """None if the run has not ended. A failed run's record has an `error`."""
+        """This release's record, or else another's, or None. A failed run's has an `error`."""
         path = self._path(run)
         if not path.exists():
-            return None
+            if not (others := list(self.folder.glob(f"{run.key}-*.json"))):
+                return None
+            path = max(others, key=lambda other: other.stat().st_mtime)
         try:
             record = json.loads(path.read_bytes())
             version = record["format"]
@@ -34,8 +37,9 @@ class Records:
         return record
 
     def finished(self, run: Run) -> Record | None:
-        record = self.read(run)
+        """The record that spares the run from being made again."""
+        record = self.read(run) if self._path(run).exists() else None
         return None if record is None or "error" in record else record
 
     def _path(self, run: Run) -> Path:
-        return self.folder / f"{run.key}.json"
+        return self.folder / f"{run.key}-{self.release}.json"

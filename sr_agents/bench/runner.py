@@ -1,5 +1,6 @@
 """Running what a suite still lacks, through joblib, on local cores or a Ray cluster."""
 
+import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
@@ -13,6 +14,7 @@ from sr_agents.bench.config import AgentSpec, EnvSpec, Experiment, Run, read_sui
 from sr_agents.bench.records import Records
 from sr_agents.bench.user_files import UserFiles
 from sr_agents.bench.worker import execute
+from sr_agents.extras import import_extra
 from sr_agents.names import require_known
 
 
@@ -90,17 +92,14 @@ def _attempt(run: Run, files: dict[str, bytes], seconds: float | None) -> tuple[
 
 def _ray() -> tuple[Any, int]:
     """A joblib backend on the running Ray cluster, and its number of cores."""
-    try:
-        import ray
-        from ray.util.joblib.ray_backend import RayBackend
-    except ImportError:
-        raise ValueError("--backend ray needs an extra; run pip install '.[ray]' in the project's folder.") from None
+    ray = import_extra("ray", "ray")
+    from ray.util.joblib.ray_backend import RayBackend
 
     class Streaming(RayBackend):
         supports_return_generator = True  # so that each record is written when its run ends
 
     try:
-        ray.init(address="auto", ignore_reinit_error=True, logging_level="ERROR")
+        ray.init(address="auto", ignore_reinit_error=True, logging_level=logging.ERROR)
     except ConnectionError:
         raise ValueError("No Ray cluster was found; run `ray start --head`, or set RAY_ADDRESS.") from None
     return Streaming(), int(ray.cluster_resources()["CPU"])

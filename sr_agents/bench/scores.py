@@ -1,5 +1,6 @@
 """The scores that a config can ask for. Each is `score(model, env, episodes, seed) -> {column: number}`."""
 
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -84,7 +85,7 @@ def subgoal_trace(model: Any, env: EnvSpec) -> dict[str, Any]:
     (episode,) = far_episodes(model, env, 1, 0)
     observations = np.array(episode.observations)
     observations = observations[:: -(-len(observations) // 100)]
-    with open_env(env) as opened, evaluation.keeping_task(model):
+    with closing(open_env(env)) as opened, evaluation.keeping_task(model):
         place = opened.get_wrapper_attr("positions_of")
         subgoals = model.set_task(goal=episode.goal).subgoal(observations)
         parts = {"path": observations, "subgoals": subgoals, "goal": np.array([episode.goal])}

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 
 import gymnasium as gym
@@ -31,7 +32,7 @@ def open_data(data: DataSpec, env: EnvSpec, seed: int, cache_dir: str | None = N
     if data.official:
         return Dataset.from_ogbench(dataset_name(env, data.official))
     assert data.collect
-    with open_env(env) as opened:
+    with closing(open_env(env)) as opened:
         policy = {"seeking": seeking, "held": held}.get(data.policy)
         return Dataset.collect(opened, data.collect, policy and policy(opened, seed), seed)
 

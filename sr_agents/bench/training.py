@@ -84,11 +84,20 @@ def train(
 
 def _steps_within(seconds: float, trial: Any, data: Dataset | None, clock: Clock) -> int:
     """How many updates fit in `seconds`, going by two short runs of a model that is then thrown away."""
-    n = _WARM_UP_STEPS
-    for _ in range(2):
-        watch, times = Stopwatch(clock), []
-        trial.learn_offline(data, n, callback=lambda *_: times.append(watch.seconds) or True)  # noqa: B023
-        each = (times[-1] - times[0]) / max(len(times) - 1, 1)
-        fixed = watch.seconds - each * n
-        n = int(min(max(_TRIAL_SHARE * seconds / max(each, 1e-6), n), _TRIAL_STEPS))
-    return max(int((seconds - fixed) / max(each, 1e-6)), 1)
+    _, each = _time_of_steps(trial, data, _WARM_UP_STEPS, clock)
+    n = min(max(int(_TRIAL_SHARE * seconds / each), _WARM_UP_STEPS), _TRIAL_STEPS)
+    fixed, each = _time_of_steps(trial, data, n, clock)
+    return max(int((seconds - fixed) / each), 1)
+
+
+def _time_of_steps(model: Any, data: Dataset | None, n: int, clock: Clock) -> tuple[float, float]:
+    """The seconds that `learn_offline` takes however short it is, and those for each update."""
+    watch, times = Stopwatch(clock), []
+
+    def note(*_: Any) -> bool:
+        times.append(watch.seconds)
+        return True
+
+    model.learn_offline(data, n, callback=note)
+    each = max((times[-1] - times[0]) / max(len(times) - 1, 1), 1e-6)
+    return watch.seconds - each * n, each

@@ -53,6 +53,7 @@ class GoalPolicy(Policy[np.ndarray]):
     def aim(self, states: Tensor, goals: Tensor) -> Tensor:
         return goals
 
+    @torch.no_grad()
     def act(
         self, plan: np.ndarray, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:

@@ -11,4 +11,5 @@ class HER(SAC):
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         # Relabelling needs one finished episode.
-        super().__init__(policy, env, replay_buffer_class=HerReplayBuffer, **{"learning_starts": 1001} | settings)
+        settings.setdefault("learning_starts", 1001)
+        super().__init__(policy, env, replay_buffer_class=HerReplayBuffer, **settings)

@@ -1,0 +1,42 @@
+"""The baselines are sound: each gets the exact answer on a small problem."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from sr_agents import Dataset
+from sr_agents.agents.environments import SpacesOnly
+from sr_agents.bench.baselines.hiql import GCBC, HIQL
+from sr_agents.bench.baselines.q_learning import QLearning
+from sr_agents.bench.sources import seeking
+from sr_agents.evaluation import far_grid_goals, success_rate
+
+SMALL = {"policy_kwargs": {"net_arch": [64, 64]}, "batch_size": 128, "seed": 0}
+
+
+def test_q_learning_finds_the_discounted_distances_through_time_limits():
+    env = gym.make("SR/GridWorld-v0", layout="....G", max_episode_steps=3)
+    model = QLearning("MlpPolicy", env, gamma=0.9, epsilon=1.0, seed=0).learn(5000)
+    assert model.table[:4].max(1) == pytest.approx(0.9 ** np.array([3, 2, 1, 0]))
+    assert model.predict(np.arange(4))[0].tolist() == [1] * 4
+
+
+def test_cloning_reaches_far_goals_on_goal_seeking_data():
+    env = gym.make("SR/GridWorld-v0", layout="...\n##.\n...", max_episode_steps=6)
+    model = GCBC("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 5000, seeking(env, 0), 0), 400)
+    assert success_rate(far_grid_goals(model, env, 10)) == 1
+
+
+def test_hiql_reaches_far_goals_on_a_random_walk():
+    env = gym.make("SR/GridWorld-v0", layout="...\n##.\n...", max_episode_steps=30)
+    model = HIQL("MlpPolicy", env, gamma=0.95, n_steps=1, subgoal_steps=2, **SMALL)
+    assert success_rate(far_grid_goals(model.learn_offline(Dataset.collect(env, 10_000, seed=0), 600), env, 10)) == 1
+
+
+def test_hiqls_value_on_a_ring_is_the_discount_to_the_power_of_the_distance():
+    states, steps = np.arange(6), np.arange(600)
+    data = Dataset.from_arrays(observations=steps % 6, actions=0 * steps, terminals=steps == 599)
+    env = SpacesOnly(gym.spaces.Discrete(6), gym.spaces.Discrete(2))
+    model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, value_share=0.99, **SMALL).learn_offline(data, 600)
+    values = np.array([model.set_task(goal=goal).value(states) for goal in states])
+    assert values == pytest.approx(0.8 ** ((states[:, None] - states) % 6), abs=0.03)

@@ -1,0 +1,45 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from sr_agents.bench.report import write_report
+from sr_agents.bench.tables import summary
+
+ROOT = Path(__file__).parents[2]
+MACHINE = {"versions": {"torch": "2"}, "hardware": {"cpu": "A CPU", "cores": 2, "gpu": None}, "peak_memory_gb": 1}
+
+
+def test_the_interquartile_mean_drops_the_outer_quarters():
+    middle, low, high = summary([1000, 1, 2, 3, 4, 5, 6, -50])
+    assert middle == (2 + 3 + 4 + 5) / 4 and low < middle < high
+    assert summary([4.0]) == (4, 4, 4)
+
+
+def test_arrival_is_against_the_best_of_the_first_agents_curve(configured):
+    benchmark = configured("""
+        seeds = [0]
+        [[experiments]]
+        name = "a"
+        envs = ["CartPole-v1"]
+        agents = ["DQN", "SF", { class = "PPO", name = "$x^$" }]
+        steps = 30
+        curve = 3
+        scores = { return = 1 }
+        """)
+    for run, scores in zip(
+        benchmark.missing(), [(-200, -100, -150), (-104, -90, -80), (-300, -106, -106)], strict=True
+    ):
+        curve = [[10 * n, n / 2, score] for n, score in enumerate(scores, 1)]
+        results = {"data": None, "curve": curve, "steps": 30, "seconds": 1.5, "scores": {"": {"Return": scores[-1]}}}
+        benchmark.records.write(run, results | MACHINE)
+    report = write_report(benchmark)
+    for row in ("DQN | -150 | -100 | 20 | 1 |", "SF | -80 | -80 | 10 | 0.5 |", "| -106 | -106 | never | never |"):
+        assert row in report
+    assert (benchmark.report_folder / "1-curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+def test_the_published_figures_are_those_of_the_records(page):
+    pages = runpy.run_path(str(ROOT / "benchmarks/publish.py"))["pages"]
+    assert pages()[page] == (ROOT / page).read_text("utf-8"), "run benchmarks/publish.py"

@@ -1,0 +1,216 @@
+import csv
+import hashlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sr_agents import Dataset
+from sr_agents.bench.config import Run
+from sr_agents.bench.measuring import measure
+from sr_agents.bench.report import write_report
+
+USERS_MODULE = """
+import os
+import time
+
+import gymnasium as gym
+import numpy as np
+
+
+class Corridor(gym.Env):
+    observation_space, action_space = gym.spaces.Discrete(4), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.at = 0
+        return 0, {}
+
+    def step(self, action):
+        self.at += int(action)
+        return self.at, 7.0 * (self.at == 3), self.at == 3, False, {}
+
+
+gym.register("Corridor-v0", Corridor, max_episode_steps=5)
+
+
+class Right:
+    def __init__(self, policy, env, seed):
+        self.num_timesteps = 0
+
+    def learn(self, total_timesteps, callback=None):
+        self.num_timesteps = total_timesteps
+
+    def predict(self, observations, **_):
+        return np.ones(len(observations), int), None
+
+
+class Raises(Right):
+    def learn(self, *_, **__):
+        raise RuntimeError("out of <b>luck</b>")
+
+
+class Crashes(Right):
+    def learn(self, *_, **__):
+        os._exit(3)
+
+
+def slow_on_seed_1(seed):
+    if seed == 1 and (path := os.environ.get("PID_FILE")):
+        with open(path, "w") as file:
+            file.write(str(os.getpid()))
+        time.sleep(600)
+    return {"row": {"seed": seed}}
+"""
+OWN_PARTS = """
+seeds = [0, 1]
+[[experiments]]
+name = "=mine|yours"
+envs = ["bench_parts:Corridor-v0"]
+agents = [{agents}]
+data = {{ file = "walk.npz" }}
+steps = 10
+scores = {{ return = 2 }}
+"""
+
+
+@pytest.fixture
+def users_files(tmp_path):
+    (tmp_path / "bench_parts.py").write_text(USERS_MODULE)
+    steps = {"observations": [0, 0, 1, 2], "actions": [0, 1, 1, 1], "next_observations": [0, 1, 2, 3]}
+    np.savez(tmp_path / "walk.npz", **steps, rewards=[0, 0, 0, 7], terminals=[0, 0, 0, 1], timeouts=[0, 0, 0, 0])
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "sr_agents", "bench", "mine.toml", *arguments]
+
+
+def test_a_users_env_data_and_classes_run_and_failures_stop_nothing_else(configured, users_files, tmp_path):
+    benchmark = configured(
+        OWN_PARTS.format(agents='"bench_parts:Raises", "bench_parts:Crashes", "bench_parts:Right", "SR"')
+    )
+    runs = benchmark.missing()
+    failed = benchmark.run(runs)
+    assert sorted(run.agent.label for run in failed) == ["Crashes", "Crashes", "Raises", "Raises"]
+    assert benchmark.missing() == failed
+    record = benchmark.records.read(runs[3])
+    assert record["scores"] == {"": {"Return": 7.0}} and record["data"]["origin"] == "file"
+    assert record["run"]["files"]["walk.npz"] == hashlib.sha256((tmp_path / "walk.npz").read_bytes()).hexdigest()
+    assert 0.05 < record["peak_memory_gb"] < 5 and record["hardware"]["cores"] and record["versions"]["torch"]
+
+    report = write_report(benchmark)
+    assert "| online | Right | 7 |" in report and "| file | SR | 7 |" in report
+    assert "exit code 3" in report and "out of &lt;b>luck" in report and r"## =mine\|yours" in report
+    with (benchmark.report_folder / "report.csv").open(encoding="utf-8-sig") as file:
+        first = next(csv.DictReader(file))
+    assert (first["experiment"], first["interquartile_mean"], first["seeds"]) == ("'=mine|yours", "7.0", "2")
+
+
+def wait_until(condition):
+    for _ in range(1200):
+        if condition():
+            return
+        time.sleep(0.1)
+    pytest.fail("It never happened.")
+
+
+def is_running(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("how", ["kill", "ctrl-c"])
+def test_a_stopped_benchmark_leaves_no_process_and_resumes(configured, users_files, tmp_path, how):
+    benchmark = configured('jobs = 1\n[[experiments]]\nname = "a"\nmeasure = "bench_parts:slow_on_seed_1"')
+    pid_file, records = tmp_path / "pid", benchmark.records.folder
+    process = subprocess.Popen(command(), cwd=tmp_path, env=os.environ | {"PID_FILE": str(pid_file)}, process_group=0)
+    wait_until(lambda: pid_file.exists() and pid_file.read_text() and any(records.glob("*.json")))
+    process.kill() if how == "kill" else os.killpg(process.pid, signal.SIGINT)
+    process.wait(60)
+    wait_until(lambda: not is_running(int(pid_file.read_text())))
+    (first,) = records.glob("*.json")
+    kept = first.read_bytes()
+    assert [run.seed for run in benchmark.missing()] == [1, 2]
+    assert not benchmark.run(benchmark.missing())
+    assert first.read_bytes() == kept and "| row | 1 (0 to 2) | 3 |" in write_report(benchmark)
+
+
+def test_another_releases_records_are_reported_but_not_reused(configured):
+    benchmark = configured('seeds = [0]\n[[experiments]]\nname = "a"\nmeasure = "old:measure"')
+    saved = (Path(__file__).parent / "record-format-1.json").read_text()
+    benchmark.records.folder.mkdir(parents=True)
+    (benchmark.records.folder / "bc43c50072b2d8db-0.0.1.json").write_text(saved)
+    assert len(benchmark.missing()) == 1
+    assert "| row | 4.5 | 1 |" in write_report(benchmark)
+    (benchmark.records.folder / "bc43c50072b2d8db-0.0.1.json").write_text(json.dumps(json.loads(saved) | {"format": 2}))
+    with pytest.raises(ValueError, match="later release"):
+        write_report(benchmark)
+
+
+def test_runs_go_to_a_real_ray_cluster_whose_workers_lack_the_users_folder(configured, users_files, tmp_path):
+    benchmark = configured(OWN_PARTS.format(agents='"SR"'))
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory() as elsewhere:
+        options = [f"--port={port}", f"--temp-dir={elsewhere}", "--node-ip-address=127.0.0.1", "--num-cpus=1"]
+        options += ["--include-dashboard=false", "--disable-usage-stats", "--object-store-memory=100000000"]
+        # These keep Ray on loopback. With no such file it would ask the clouds' metadata hosts where it is running.
+        (Path(elsewhere) / "ray_bootstrap_config.yaml").write_text("cluster_name: test")
+        env = os.environ | {"HOME": elsewhere, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        env["RAY_ADDRESS"] = f"127.0.0.1:{port}"
+        start = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options]
+        head = subprocess.Popen(start, cwd=elsewhere, env=env, process_group=0)
+        try:
+            wait_until(lambda: (Path(elsewhere) / "ray_current_cluster").exists())
+            subprocess.run(command("--backend", "ray"), cwd=tmp_path, env=env, check=True, timeout=240)
+        finally:
+            head.terminate()
+            head.wait(60)
+    assert not benchmark.missing() and "| file | SR | 7 |" in write_report(benchmark)
+
+
+def described(**fields):
+    return Run(seed=0, threads=1, clock="cpu", **fields)
+
+
+def test_a_curve_is_scored_at_even_shares_and_training_is_cut_off():
+    agent = {"class": "QLearning", "steps": 4000, "stop_at": 2000}
+    env = {"id": "SR/Open4x4-v0", "arguments": {"goal": [3, 3]}}
+    record = measure(described(agent=agent, env=env, scores={"return": 5}, curve=4))
+    assert [point[0] for point in record["curve"]] == [500, 1000, 1500, 2000]
+    assert record["steps"] < 2010 and record["scores"][""]["Return"] == 1
+
+
+def test_new_goals_cost_a_zero_shot_agent_one_training_and_any_other_one_each():
+    shared = {"env": "SR/Open4x4-v0", "data": {"collect": 3000}, "goals": 4}
+    ours = measure(described(agent="SR", **shared))
+    theirs = measure(described(agent={"class": "QLearning", "steps": 10_000}, retrained_goals=3, **shared))
+    assert ours["scores"][""] == {"Success, %": 100, "Tasks": 4} and ours["data"]["transitions"] == 3000
+    assert theirs["scores"][""] == {"Success, %": 100, "Tasks": 3} and theirs["data"] is None
+    assert 0 < theirs["steps"] < 10_000, "each stops once its goal is reached"
+
+
+def test_the_exact_agent_gets_full_marks_on_the_exact_scores():
+    scores = {"grid_goals": 3, "grid_rewards": 3, "far_goals": 5}
+    record = measure(described(agent="SR", env="SR/Walls5x5-v0", data={"collect": 5000}, scores=scores))
+    assert list(record["scores"][""].values()) == pytest.approx([100] * 4)
+
+
+def test_scrambling_hides_the_coordinates_but_not_the_way(tmp_path):
+    Dataset.generate("pointmaze-medium-navigate-v0", episodes=60).save(tmp_path / "maze.npz")
+    agent = {"class": "ChainSwitch", "steps": 500, "settings": {"policy_kwargs": {"net_arch": [64, 64]}}}
+    env = {"id": "SR/pointmaze-medium-v0", "scrambled": True}
+    record = measure(described(agent=agent, env=env, data=str(tmp_path / "maze.npz"), scores={"official_goals": 1}))
+    assert record["scores"][""]["Official goals, %"] >= 80
