@@ -1,6 +1,7 @@
 """An experiment's pictures: learning curves, cost against the number of tasks, and subgoals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -16,15 +17,16 @@ _PANEL_SIZE = (4.2, 3.2)
 _SUBGOAL_STRIDE = 3
 
 
-def figures_of(experiment: Experiment, cells: list[Cell]) -> Iterator[tuple[str, Figure]]:
+def figures_of(experiment: Experiment, cells: list[Cell]) -> Iterator[tuple[str, Callable[[], Figure]]]:
+    """Each picture's kind, and a function that draws it."""
     by_env = [list(group) for _, group in groupby(cells, lambda cell: cell.env)]
     if experiment.curve:
-        yield "curves", _curves(by_env)
+        yield "curves", partial(_curves, by_env)
     if experiment.goals:
-        yield "costs", _costs(by_env)
+        yield "costs", partial(_costs, by_env)
     traced = [[cell for cell in group if "trace" in cell.records[0]] for group in by_env]
     if compared := [group for group in traced if len(group) > 1]:
-        yield "subgoals", _subgoals(compared[0])
+        yield "subgoals", partial(_subgoals, compared[0])
 
 
 def _labels(cell: Cell) -> tuple[str, str]:

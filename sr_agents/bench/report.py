@@ -32,9 +32,10 @@ def write_report(benchmark: Benchmark, figures: bool = True) -> str:
         records += [record for cell in cells for record in cell.records]
         sections += [f"## {_escaped(experiment.name)}", experiment.about.strip(), markdown_table(rows), *notes]
         writer.writerows(line for row in rows for line in _csv_lines(experiment, row))
-        for kind, figure in figures_of(experiment, cells) if cells and figures else ():
-            with atomic_write(folder / f"{number}-{kind}.png") as file:
-                figure.savefig(file, dpi=80)
+        for kind, draw in figures_of(experiment, cells) if cells else ():
+            if figures:
+                with atomic_write(folder / f"{number}-{kind}.png") as file:
+                    draw().savefig(file, dpi=80)
             sections.append(f"![{kind.capitalize()}]({number}-{kind}.png)")
     method = (
         "Each figure is the interquartile mean over seeds, with a 95% bootstrap interval where they differ. "

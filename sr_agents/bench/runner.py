@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from joblib import Parallel, cpu_count, delayed, parallel_config
@@ -53,7 +54,7 @@ class Benchmark:
         require_known("backend", backend, ("local", "ray"))
         if not runs:
             return []
-        self._check(runs)
+        self.check(runs)
         joblib_backend, cores = _ray() if backend == "ray" else ("threading", cpu_count())
         with tqdm(total=len(runs), unit="run", desc=self.suite.title) as bar:
             # A run that takes its budget from another waits for it.
@@ -68,14 +69,15 @@ class Benchmark:
                         bar.update()
         return [run for run in runs if not self.records.finished(run)]
 
-    def _check(self, runs: list[Run]) -> None:
+    def check(self, runs: list[Run]) -> None:
+        """Raise a `ValueError` for the first run that could not start."""
         from sr_agents.bench.checks import check
 
         sys.path.insert(0, str(self.files.folder))
         try:
-            with chdir(self.files.folder):
+            with TemporaryDirectory() as scratch, chdir(scratch):  # MuJoCo leaves its warnings in a file
                 for run in {run.model_copy(update={"seed": 0, "same_time_as": None}).key: run for run in runs}.values():
-                    check(run)
+                    check(self.files.located(run))
         finally:
             sys.path.remove(str(self.files.folder))
 

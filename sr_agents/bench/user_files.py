@@ -35,6 +35,10 @@ class UserFiles:
     def contents(self, run: Run) -> dict[str, bytes]:
         return {name: self._path(name).read_bytes() for name in run.files}
 
+    def located(self, run: Run) -> Run:
+        """`run` with paths that hold in any folder."""
+        return Run.model_validate(_replaced(run.plain(), {name: str(self._path(name)) for name in run.files}))
+
     def _path(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)
 

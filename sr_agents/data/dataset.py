@@ -58,7 +58,7 @@ class Dataset:
         self._open = np.empty(0, np.int64)  # each env's latest transition, or -1 if its episode has ended
         if episodes:
             # With small observations, 64-bit indices would be most of the memory.
-            index = np.int32 if len(episodes.states) < 2**30 else np.int64
+            index: Any = np.int32 if len(episodes.states) < 2**30 else np.int64
             episode = np.repeat(np.arange(len(episodes.lengths), dtype=index), episodes.lengths)
             rows = np.arange(len(episode), dtype=index) + episode
             self._extend(states=episodes.states, rows=rows, next_rows=rows + 1, episode=episode)

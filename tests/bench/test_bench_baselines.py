@@ -27,16 +27,17 @@ def test_cloning_reaches_far_goals_on_goal_seeking_data():
     assert success_rate(far_grid_goals(model, env, 10)) == 1
 
 
-def test_hiql_reaches_far_goals_on_a_random_walk():
-    env = gym.make("SR/GridWorld-v0", layout="...\n##.\n...", max_episode_steps=30)
-    model = HIQL("MlpPolicy", env, gamma=0.95, n_steps=1, subgoal_steps=2, **SMALL)
-    assert success_rate(far_grid_goals(model.learn_offline(Dataset.collect(env, 10_000, seed=0), 600), env, 10)) == 1
+def test_hiql_goes_round_a_wall():
+    env = gym.make("SR/GridWorld-v0", layout="....\n###.\n....", obs_type="coords", max_episode_steps=20)
+    data = Dataset.collect(env, 5000, seeking(env, 0), 0)
+    model = HIQL("MlpPolicy", env, gamma=0.9, n_steps=2, subgoal_steps=2, **SMALL).learn_offline(data, 1000)
+    assert success_rate(far_grid_goals(model, env, 10)) == 1
 
 
 def test_hiqls_value_on_a_ring_is_the_discount_to_the_power_of_the_distance():
     states, steps = np.arange(6), np.arange(600)
     data = Dataset.from_arrays(observations=steps % 6, actions=0 * steps, terminals=steps == 599)
     env = SpacesOnly(gym.spaces.Discrete(6), gym.spaces.Discrete(2))
-    model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, value_share=0.99, **SMALL).learn_offline(data, 600)
+    model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, **SMALL).learn_offline(data, 600)
     values = np.array([model.set_task(goal=goal).value(states) for goal in states])
     assert values == pytest.approx(0.8 ** ((states[:, None] - states) % 6), abs=0.03)

@@ -1,8 +1,8 @@
 import codecs
+from pathlib import Path
 
 import pytest
 
-from sr_agents.bench.checks import check
 from sr_agents.bench.config import read_suite, suite_names, suite_path
 from sr_agents.bench.runner import Benchmark
 
@@ -90,9 +90,17 @@ def test_a_changed_map_or_module_makes_its_records_stale(configured, tmp_path):
     assert not seen[0] & seen[1] and len(seen[1] & seen[2]) == 2
 
 
+def test_the_manuals_config_can_be_built(configured, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/benchmarks.md").read_text("utf-8")
+    (tmp_path / "maze.txt").write_text("...\n.#.")
+    (tmp_path / "my_agents.py").write_text("from sr_agents import SF as Mine")
+    benchmark = configured(page.split("```toml")[1].split("```")[0])
+    benchmark.check(runs := benchmark.missing())
+    assert len(runs) == 9
+
+
 @pytest.mark.parametrize("name", suite_names())
 def test_every_run_of_a_shipped_suite_can_be_built(name, tmp_path):
-    runs = Benchmark(suite_path(name), tmp_path).missing(seeds=[0])
+    benchmark = Benchmark(suite_path(name), tmp_path)
+    benchmark.check(runs := benchmark.missing(seeds=[0]))
     assert runs
-    for run in runs:
-        check(run)

@@ -1,8 +1,6 @@
 import runpy
 from pathlib import Path
 
-import pytest
-
 from sr_agents.bench.report import write_report
 from sr_agents.bench.tables import summary
 
@@ -39,7 +37,6 @@ def test_arrival_is_against_the_best_of_the_first_agents_curve(configured):
     assert (benchmark.report_folder / "1-curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
-def test_the_published_figures_are_those_of_the_records(page):
-    pages = runpy.run_path(str(ROOT / "benchmarks/publish.py"))["pages"]
-    assert pages()[page] == (ROOT / page).read_text("utf-8"), "run benchmarks/publish.py"
+def test_the_published_figures_are_those_of_the_records():
+    for page, text in runpy.run_path(str(ROOT / "benchmarks/publish.py"))["pages"]().items():
+        assert text == (ROOT / page).read_text("utf-8"), "run benchmarks/publish.py"

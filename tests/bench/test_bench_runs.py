@@ -170,10 +170,11 @@ def test_runs_go_to_a_real_ray_cluster_whose_workers_lack_the_users_folder(confi
         (Path(elsewhere) / "ray_bootstrap_config.yaml").write_text("cluster_name: test")
         env = os.environ | {"HOME": elsewhere, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         env["RAY_ADDRESS"] = f"127.0.0.1:{port}"
-        start = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", *options]
-        head = subprocess.Popen(start, cwd=elsewhere, env=env, process_group=0)
+        ray = Path(sys.executable).with_name("ray")
+        subprocess.run([ray, "get-auth-token", "--generate"], env=env, check=True, capture_output=True)
+        head = subprocess.Popen([ray, "start", "--head", "--block", *options], cwd=elsewhere, env=env, process_group=0)
         try:
-            wait_until(lambda: (Path(elsewhere) / "ray_current_cluster").exists())
+            wait_until(lambda: head.poll() is not None or (Path(elsewhere) / "ray_current_cluster").exists())
             subprocess.run(command("--backend", "ray"), cwd=tmp_path, env=env, check=True, timeout=240)
         finally:
             head.terminate()

@@ -13,7 +13,7 @@ from sr_agents.agents.settings import DeepSettings, Schedule
 from sr_agents.networks import Actor, mlp
 from sr_agents.tasks import RewardTask
 
-_DECAYING_RATE = LinearSchedule(2e-3, 5e-5, 1.0)
+_DECAYING_RATE = LinearSchedule(4e-3, 1e-4, 1.0)
 
 
 @dataclass
@@ -23,13 +23,12 @@ class CloningSettings(DeepSettings):
 
 @dataclass
 class HIQLSettings(CloningSettings):
+    gamma: float = 0.995
     expectile: float = 0.7
     temperature: float = 3.0
     tau: float = 0.1
-    n_steps: int = 10
+    n_steps: int = 25
     subgoal_steps: int = 25
-    #: The share of the updates that train the value, before the two levels.
-    value_share: float = 0.5
 
 
 class GoalPolicy(Policy[np.ndarray]):

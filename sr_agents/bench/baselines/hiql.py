@@ -85,9 +85,12 @@ class HIQLLearner(CloningLearner):
 
     @property
     def phases(self) -> list[Phase]:
-        share = self.settings.value_share
-        actors = Phase("actors", 1 - share, self.sample_actions, self.update_actors)
-        return [Phase("value", share, self.sample_values, self.update_value), actors]
+        return [
+            Phase("all", 1.0, lambda sampler: (self.sample_values(sampler), self.sample_actions(sampler)), self.update)
+        ]
+
+    def update(self, batches: tuple[ValueBatch, ActorBatch]) -> Metrics:
+        return {**self.update_value(batches[0]), **self.update_actors(batches[1])}
 
     def sample_values(self, sampler: Sampler) -> ValueBatch:
         settings, n = self.settings, self.settings.batch_size
