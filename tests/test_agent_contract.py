@@ -268,6 +268,9 @@ def test_bad_calls_name_their_cause_and_change_nothing(name):
         build(name, gama=0.9)
     with pytest.raises(ValueError, match="gamma must be"):
         build(name, gamma=1.5)
+    for argument, value in [("verbose", "abc"), ("stats_window_size", -1), ("tensorboard_log", 5)]:
+        with pytest.raises(ValueError, match=f"{argument} must be"):
+            build(name, **{argument: value})
     with pytest.raises(ValueError, match=r"not trained.*learn"):
         build(name).predict(0)
     with pytest.raises(ValueError, match="does not fit the env's spaces"):
@@ -367,6 +370,24 @@ def test_the_buffer_holds_box_actions_as_the_env_got_them(name):
     env = gym.wrappers.TransformAction(pendulum(), lambda action: taken.append(action.copy()) or action, None)
     np.testing.assert_array_equal(build(name, env).learn(70).replay_buffer.actions, taken)
     assert np.abs(taken).max() > 1
+
+
+class HalfFrozen(torch.nn.Sequential):
+    features_dim = 8
+
+    def __init__(self, space):
+        super().__init__(torch.nn.Linear(space.shape[0], 8).requires_grad_(False), torch.nn.Linear(8, 8))
+
+
+@every_deep_agent
+def test_frozen_weights_of_a_users_extractor_stay_and_the_rest_train(name):
+    model = build(name, pendulum(), policy_kwargs={"net_arch": [16], "features_extractor_class": HalfFrozen})
+    before = model.get_parameters()["policy"]
+    after = model.learn_offline(Dataset.collect(pendulum(), 300, seed=0), 8).get_parameters()["policy"]
+    changed = {
+        key.rpartition("extractor.")[2] for key in before if "extractor." in key and not before[key].equal(after[key])
+    }
+    assert changed == {"1.weight", "1.bias"}
 
 
 @every_deep_agent

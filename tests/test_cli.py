@@ -84,6 +84,7 @@ def test_online_training_resumes_with_its_data(run):
         ("train ChainSwitch SR/FourRooms-v0 --steps 9 --env-arg slop=1", "slop"),
         ("train ChainSwitch SR/FourRooms-v0 --data missing.npz", "no file missing.npz"),
         ("train ChainSwitch Pendulum-v1 --data data.npz", "does not fit the env's spaces"),
+        ("train SF CartPole-v1 --steps 9 --set verbose=abc", "verbose must be a whole number"),
         ("train SF CartPole-v1 --steps 9 --set policy=CnnPolicy", "use --policy"),
         ("train SF CartPole-v1 --steps 9 --set policy_kwargs=3", "must be a dict"),
         ("train SF CartPole-v1 --steps 9 --set policy_kwargs={'net_arch':64}", "list of layer widths"),

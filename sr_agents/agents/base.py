@@ -68,6 +68,11 @@ class Agent(BaseAlgorithm):
         if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
             raise ValueError(f"seed must be None or a whole number, 0 or more, not {seed!r}.")
         seed = None if seed is None else int(seed)
+        for name, value in (("verbose", verbose), ("stats_window_size", stats_window_size)):
+            if not (isinstance(value, Integral) and value >= 0):
+                raise ValueError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+        if not isinstance(tensorboard_log, str | os.PathLike | None):
+            raise ValueError(f"tensorboard_log must be a folder's path or None, not {tensorboard_log!r}.")
         device = checked_device(device)
         # The env is attached below, because SB3 would refuse Tuple spaces and transpose images.
         super().__init__(Policy, None, 0.0, None, stats_window_size, tensorboard_log, verbose, device, seed=seed)  # type: ignore[arg-type]

@@ -45,7 +45,7 @@ class Descent:
     """
 
     def __init__(self, weights: Iterable[nn.Parameter]) -> None:
-        self.weights: list[Tensor] = list(weights)
+        self.weights: list[Tensor] = [weight for weight in weights if weight.requires_grad]  # a user may freeze some
         self.learning_rate = 1e-3
         self._failed = torch.zeros((), device=self.weights[0].device)
         #: For each weight: the gradient's two moments, and the count of steps.
