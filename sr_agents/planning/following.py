@@ -1,8 +1,8 @@
 """One step along a route, while watching for progress. It is compiled, since in NumPy it is some fifty small calls."""
 
 import numpy as np
-from numba import njit
 
+from sr_agents.compiling import kernel
 from sr_agents.planning.slow_features import MAX_COORDINATES
 
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
@@ -11,7 +11,7 @@ MEMORY_SIZE = AVOIDED + 16
 _WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
 
 
-@njit(cache=True, boundscheck=True)
+@kernel(boundscheck=True)
 def steer(
     observation_bytes: np.ndarray,
     points: np.ndarray,
@@ -36,7 +36,7 @@ def steer(
     return offsets
 
 
-@njit(cache=True, boundscheck=True)
+@kernel(boundscheck=True)
 def _watch(point: np.ndarray, subgoal: int, is_final: bool, memory: np.ndarray, radius: float) -> None:
     """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
     squared_gap = 0.0
@@ -53,7 +53,7 @@ def _watch(point: np.ndarray, subgoal: int, is_final: bool, memory: np.ndarray, 
         memory[AVOIDED], memory[_STALLED] = subgoal + 1, 0
 
 
-@njit(cache=True, boundscheck=True)
+@kernel(boundscheck=True)
 def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final: bool, offset: np.ndarray) -> None:
     """The data vouches for the way from the landmark, so the agent also steers sideways, back onto that line."""
     along, squared_length = 0.0, 1e-6
@@ -66,7 +66,7 @@ def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final
             offset[axis] += landmark[axis] - point[axis] - along / squared_length * offset[axis]
 
 
-@njit(cache=True, boundscheck=True)
+@kernel(boundscheck=True)
 def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
     """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
     seed, squared_length = observation_bytes.sum(), 0.0

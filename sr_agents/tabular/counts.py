@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
-from numba import njit
+
+from sr_agents.compiling import kernel
 
 # One outcome of an action in a state. Rewards of different signs are different outcomes, so a moved reward is noticed.
 OUTCOME = np.dtype(
@@ -129,7 +130,7 @@ def _table(arrays: Mapping[str, np.ndarray], name: str, dtype: np.dtype, shape: 
     return table
 
 
-@njit(cache=True)
+@kernel()
 def _count(
     pairs: np.ndarray,
     outcomes: np.ndarray,
@@ -167,7 +168,7 @@ def _count(
     return slot
 
 
-@njit(cache=True)
+@kernel()
 def _count_all(
     pairs: np.ndarray,
     outcomes: np.ndarray,
@@ -185,7 +186,7 @@ def _count_all(
     return free
 
 
-@njit(cache=True)
+@kernel()
 def _observe(
     pairs: np.ndarray,
     outcomes: np.ndarray,
@@ -207,7 +208,7 @@ def _observe(
     return free + (slot == free), changed
 
 
-@njit(cache=True)
+@kernel()
 def _forget_if_changed(pairs: np.ndarray, outcomes: np.ndarray, row: int, action: int) -> bool:
     """If an outcome is gone, keep only the history since it was last seen. Returns whether the change is sure."""
     pair = pairs[row, action]
@@ -225,7 +226,7 @@ def _forget_if_changed(pairs: np.ndarray, outcomes: np.ndarray, row: int, action
     return is_sure
 
 
-@njit(cache=True)
+@kernel()
 def _keep_since(pairs: np.ndarray, outcomes: np.ndarray, row: int, action: int, last_dropped: int) -> None:
     pair = pairs[row, action]
     pair["count"], pair["varies"], slot = 0.0, False, pair["newest"]
@@ -238,7 +239,7 @@ def _keep_since(pairs: np.ndarray, outcomes: np.ndarray, row: int, action: int, 
         slot = outcome["older"]
 
 
-@njit(cache=True)
+@kernel()
 def _is_gone(seen: float, absent: int, total: float) -> bool:
     """Whether an outcome that makes up `seen` of `total` tries, but none of the last `absent`, no longer happens."""
     if seen and absent >= TRIES_TO_CONFIRM and seen + absent == total:  # it used to be the only one

@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from sr_agents.compiling import kernel
 from sr_agents.solver import Choices, solve
 from sr_agents.tabular.counts import TransitionCounts, with_room
 from sr_agents.tabular.model import EmpiricalModel
@@ -74,7 +74,7 @@ class OptimisticPlanner:
         self._replan_at = counts.n_steps + min(16 + counts.n_steps // 16, 4000 + len(model.rewards) // 4)
 
 
-@njit(cache=True)
+@kernel()
 def _back_up(
     pairs: np.ndarray,
     outcomes: np.ndarray,

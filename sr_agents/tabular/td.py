@@ -1,9 +1,9 @@
 """Learning the SR by temporal differences."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike
 
+from sr_agents.compiling import kernel
 from sr_agents.limits import require_dense_fits
 from sr_agents.tabular.exact import require_discount
 
@@ -61,12 +61,12 @@ class TDSuccessor:
         return indices.astype(np.int64, copy=False)
 
 
-@njit(cache=True)
+@kernel()
 def _all_below(indices: np.ndarray, limit: int) -> bool:
     return indices.min() >= 0 and indices.max() < limit  # compiled, since NumPy takes 5 µs for a single transition
 
 
-@njit(cache=True)
+@kernel()
 def _td_zero(
     matrix: np.ndarray, states: np.ndarray, next_states: np.ndarray, terminated: np.ndarray, gamma: float, rate: float
 ) -> None:
@@ -83,7 +83,7 @@ def _td_zero(
         row[states[step]] += rate
 
 
-@njit(cache=True)
+@kernel()
 def _td_lambda(
     matrix: np.ndarray,
     traces: np.ndarray,
