@@ -31,7 +31,12 @@ def figures_of(experiment: Experiment, cells: list[Cell]) -> Iterator[tuple[str,
 
 def _labels(cell: Cell) -> tuple[str, str]:
     assert cell.env and cell.agent
-    return cell.env.label.replace("$", r"\$"), cell.agent.label.replace("$", r"\$")
+    return _plain(cell.env.label), _plain(cell.agent.label)
+
+
+def _plain(text: str) -> str:
+    """Matplotlib reads dollars as maths, and leaves a label out of the legend if it starts with an underscore."""
+    return (" " * text.startswith("_") + text).replace("$", r"\$")
 
 
 def _curves(by_env: list[list[Cell]]) -> Figure:
@@ -40,11 +45,11 @@ def _curves(by_env: list[list[Cell]]) -> Figure:
         cells, against = by_env[number // 2], number % 2
         for cell in cells:
             curves = cell.curve()
-            middle = interquartile_mean(curves)
+            middle = interquartile_mean(curves) if curves.size else curves[0]
             ax.plot(middle[:, against], middle[:, 2], marker=".", label=_labels(cell)[1])
             ax.fill_between(middle[:, against], curves[..., 2].min(0), curves[..., 2].max(0), alpha=0.15)
         score = next(iter(cells[0].records[0]["scores"][""]))
-        ax.set(title=_labels(cells[0])[0], xlabel=("steps", "seconds")[against], ylabel=score)
+        ax.set(title=_labels(cells[0])[0], xlabel=("steps", "seconds")[against], ylabel=_plain(score))
         ax.locator_params(axis="x", nbins=5)
         ax.legend()
     return figure

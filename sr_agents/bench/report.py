@@ -53,9 +53,10 @@ def cells_of(benchmark: Benchmark, experiment: Experiment) -> tuple[list[Cell], 
     for env, agent, runs in benchmark.cells(experiment):
         records = [benchmark.records.read(run) for run in runs]
         n_missing += records.count(None)
+        named = [run.model_copy(update={"env": env, "agent": agent}) for run in runs]
         notes += [
             f"**Failed:** {_escaped(run.label)}. {_escaped(record['error'])}"
-            for run, record in zip(runs, records, strict=True)
+            for run, record in zip(named, records, strict=True)
             if record and "error" in record
         ]
         if finished := [record for record in records if record and "error" not in record]:

@@ -56,7 +56,9 @@ def rows_of(experiment: Experiment, cells: list[Cell]) -> list[Row]:
                     found = (record["scores"].get(variant, {}) for record in cell.records)
                     row.values[name] = [each[name] for each in found if name in each]
             if cell.agent and not variant:
-                row.values |= _arrival(experiment, cell, cells) | _costs(experiment, cell)
+                added = _arrival(experiment, cell, cells) | _costs(experiment, cell)
+                row.values = {f"{name} (score)" if name in added else name: each for name, each in row.values.items()}
+                row.values |= added
             rows.append(row)
     return rows
 
@@ -80,10 +82,11 @@ def _costs(experiment: Experiment, cell: Cell) -> dict[str, list[float]]:
 
 def _arrival(experiment: Experiment, cell: Cell, cells: list[Cell]) -> dict[str, list[float]]:
     """Where the cell's curve, over seeds, first comes near the best of the first agent's in the same env."""
-    rivals = [other for other in cells if other.env == cell.env]
-    if not experiment.curve or len(rivals) < 2 or rivals[0].agent != experiment.agents[0]:
+    # A run can be out of time before its curve's first point.
+    rivals = [other for other in cells if experiment.curve and other.env == cell.env and other.curve().size]
+    if cell not in rivals or len(rivals) < 2 or rivals[0].agent != experiment.agents[0]:
         return {}
-    curve, best = interquartile_mean(cell.curve()), interquartile_mean(rivals[0].curve())[:, 2].max(initial=-np.inf)
+    curve, best = interquartile_mean(cell.curve()), interquartile_mean(rivals[0].curve())[:, 2].max()
     arrived = curve[curve[:, 2] >= best - _NEAR * abs(best)]
     steps, seconds = arrived[0, :2] if len(arrived) else (np.inf, np.inf)
-    return {"Best": [curve[:, 2].max(initial=-np.inf)], "Steps to arrive": [steps], "Seconds to arrive": [seconds]}
+    return {"Best": [curve[:, 2].max()], "Steps to arrive": [steps], "Seconds to arrive": [seconds]}

@@ -1,7 +1,8 @@
 import runpy
 from pathlib import Path
 
-from sr_agents.bench.report import write_report
+from sr_agents.bench.figures import figures_of
+from sr_agents.bench.report import cells_of, write_report
 from sr_agents.bench.tables import summary
 
 ROOT = Path(__file__).parents[2]
@@ -35,6 +36,32 @@ def test_arrival_is_against_the_best_of_the_first_agents_curve(configured):
     for row in ("DQN | -150 | -100 | 20 | 1 |", "SF | -80 | -80 | 10 | 0.5 |", "| -106 | -106 | never | never |"):
         assert row in report
     assert (benchmark.report_folder / "1-curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_empty_curves_and_odd_names_spoil_nothing_else(configured):
+    benchmark = configured("""
+        seeds = [0]
+        [[experiments]]
+        name = "a"
+        envs = ["CartPole-v1"]
+        agents = ["DQN", { class = "SF", name = "_mine" }, { class = "PPO", name = "broken" }]
+        steps = 30
+        curve = 3
+        scores = { "mine:score" = 1 }
+        """)
+    *finished, failed = benchmark.missing()
+    for run, curve in zip(finished, [[], [[10, 1, 5]]], strict=True):
+        scores = {"": {"$x^$": float("nan"), "Steps": 7}}
+        benchmark.records.write(
+            run, {"data": None, "curve": curve, "steps": 30, "seconds": 2, "scores": scores} | MACHINE
+        )
+    benchmark.records.write(failed, {"error": "Oh."})
+    report = write_report(benchmark)
+    assert "| Steps (score) | Steps | Seconds |" in report and "| DQN | nan | 7 | 30 | 2 |" in report
+    assert "**Failed:** broken on CartPole-v1" in report
+    (experiment,) = benchmark.suite.experiments
+    ((_, draw),) = figures_of(experiment, cells_of(benchmark, experiment)[0])
+    assert [text.get_text().strip() for text in draw().axes[0].get_legend().get_texts()] == ["DQN", "_mine"]
 
 
 def test_the_published_figures_are_those_of_the_records():
