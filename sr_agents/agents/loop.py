@@ -122,13 +122,12 @@ class OnlineRun(Run):
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
         agent = self.agent
-        actions = agent.blueprint.actions.decode(
-            self.explorer.act(self.collector, agent.num_timesteps / total_timesteps)
-        )
+        span = agent._total_timesteps  # as in SB3's DQN and SAC, a callback may change what the schedules span
+        actions = agent.blueprint.actions.decode(self.explorer.act(self.collector, agent.num_timesteps / span))
         rewards, dones, infos = self.collector.step(actions)
         self.explorer.observe(self.collector)
         agent.num_timesteps += agent.n_envs
-        agent._update_current_progress_remaining(agent.num_timesteps, total_timesteps)
+        agent._update_current_progress_remaining(agent.num_timesteps, span)
         self.waited["step"] += 1
         if n_ended := int(np.count_nonzero(dones)):
             agent._update_info_buffer(infos, dones)

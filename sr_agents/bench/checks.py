@@ -3,15 +3,23 @@
 from contextlib import closing
 from typing import Any
 
+from sr_agents.agents.base import Agent
 from sr_agents.bench.config import Run
 from sr_agents.bench.measuring import retrains, uses_data
 from sr_agents.bench.new_tasks import new_tasks
-from sr_agents.bench.parts import imported, look_up, new_model, open_env
+from sr_agents.bench.parts import env_for, imported, look_up, new_model, open_env
 from sr_agents.bench.scores import SCORES
 from sr_agents.bench.scrambling import Scrambler
-from sr_agents.bench.sources import dataset_name, require_grid
+from sr_agents.bench.sources import dataset_name, is_lone_maze, require_grid
+from sr_agents.data.codec import is_goal_conditioned
 from sr_agents.data.ogbench_names import require_generated, require_official
-from sr_agents.names import require_known
+from sr_agents.envs.driver import MazeDriver
+from sr_agents.envs.gridworld import GridWorld
+from sr_agents.envs.ogbench_adapters import OGBenchEnv
+from sr_agents.names import make_env, require_known
+
+#: What a score calls on a model, beyond what all of this package's agents have.
+_CALLS = {"switching": "switching_advantage", "measure_error": "successor_density"}
 
 
 def check(run: Run) -> None:
@@ -29,17 +37,48 @@ def _check(run: Run) -> None:
     for name in run.scores:
         look_up("score", name, SCORES)
     tasks = [] if run.scores else new_tasks(run)
-    with closing(tasks[0].training_env() if retrains(run) else open_env(run.env)) as env:
+    with closing(tasks[0].training_env() if retrains(run) else open_env(env_for(run.agent, run.env))) as env:
         model = new_model(run.agent, env, run.seed)
         _check_data(run, env)
+        for name in run.scores:
+            if name in SCORES and name != "return":
+                _check_score(name, run, model, env)
     for settings in run.agent.variants.values():
         for name, value in settings.items():
             require_known("setting", name, [*vars(model), *getattr(vars(model).get("settings"), "__dict__", ())])
             setattr(model, name, value)
     if not (uses_data(run) or run.agent.steps or run.steps or run.seconds or run.same_time_as):
         raise ValueError("It trains online, so it needs steps, seconds or same_time_as.")
-    if (run.curve or (run.goals and retrains(run))) and not (uses_data(run) or run.agent.steps or run.steps):
-        raise ValueError("It is scored at shares of its training, so it needs steps.")
+
+
+def _check_score(name: str, run: Run, model: Any, env: Any) -> None:
+    """Refuse a score of new tasks that would fail after the training, or be for another env than the one named."""
+    assert run.env
+    spec, inner = run.env, env.unwrapped
+    if spec.wrapper:
+        raise ValueError(f"{name} scores the env itself, so it cannot have a wrapper.")
+    if name in ("official_goals", "regions", "regions_vs_driver") or (name == "far_goals" and is_lone_maze(env)):
+        if not isinstance(inner, OGBenchEnv):
+            raise ValueError(f"{name} needs one of the SR/ envs from OGBench.")
+        if ignored := spec.arguments.keys() - {"task", "goal_conditioned"}:
+            raise ValueError(f"{name} follows OGBench's own protocol, so the env cannot have {min(ignored)}.")
+        if name.endswith("goals"):
+            if not (isinstance(model, Agent) or is_goal_conditioned(env.observation_space)):
+                raise ValueError(f"{name} needs an agent that takes goals; use HER, or goal_conditioned = true.")
+            return
+        make_env(spec.id, task="regions-1").close()
+        if name == "regions_vs_driver":
+            MazeDriver(inner.bare)
+    elif name == "far_goals":
+        if not isinstance(inner, GridWorld):
+            raise ValueError("far_goals needs one of the SR/ gridworlds or mazes.")
+    elif require_grid(env, name).terminal.any():
+        raise ValueError(f"{name} sets its own tasks, so the grid cannot have a goal that ends episodes.")
+    if spec.scrambled:
+        raise ValueError(f"{name} cannot be scrambled; only return and OGBench's goals can.")
+    call = _CALLS.get(name, "set_task")
+    if not (isinstance(model, Agent) and hasattr(model, call)):
+        raise ValueError(f"{name} needs an agent of sr-agents with {call}; use return, goals or rewards.")
 
 
 def _check_data(run: Run, env: Any) -> None:

@@ -28,7 +28,7 @@ Clock = Literal["wall", "cpu"]
 class Table(BaseModel):
     """A table of the file. Where its first key is all that it has, that key's value can stand for it."""
 
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
     @model_validator(mode="before")
     @classmethod
@@ -135,6 +135,10 @@ class Experiment(Protocol):
             raise ValueError("Give exactly one of scores, goals and rewards, such as scores = { return = 20 }.")
         if self.curve and not self.scores:
             raise ValueError("curve follows the first of scores; give scores.")
+        if not self.scores and any(agent.variants for agent in self.agents):
+            raise ValueError("variants take the scores again, so they need scores, not goals or rewards.")
+        if self.retrained_goals and not self.goals:
+            raise ValueError("retrained_goals limits the goals; give goals.")
         for parts in (self.agents, self.envs):
             labels = [part.label for part in parts]
             if repeated := {label for label in labels if labels.count(label) > 1}:

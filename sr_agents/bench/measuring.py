@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.bench.config import Run
+from sr_agents.agents.base import Agent
+from sr_agents.agents.sr.agent import SR
+from sr_agents.bench.config import AgentSpec, Run
 from sr_agents.bench.new_tasks import NewTask, new_tasks
-from sr_agents.bench.parts import agent_class, imported, new_model, open_env
+from sr_agents.bench.parts import agent_class, env_for, imported, new_model, open_env
 from sr_agents.bench.scores import subgoal_trace, take_scores
 from sr_agents.bench.scrambling import Scrambler
-from sr_agents.bench.sources import describe, open_data
+from sr_agents.bench.sources import describe, is_lone_maze, open_data
 from sr_agents.bench.training import Stopwatch, train
+from sr_agents.data.codec import is_goal_conditioned
 from sr_agents.data.dataset import Dataset
+from sr_agents.names import make_env
 
 _CHECKS_PER_TASK = 50
 
@@ -24,8 +28,16 @@ def measure(run: Run) -> dict[str, Any]:
     """`scores` has a row for the model, named "", and one for each of its variants."""
     if run.measure:
         rows = imported(run.measure)(run.seed)
-        return {"scores": {row: {name: float(value) for name, value in rows[row].items()} for row in rows}}
+        return {"scores": {str(row): {str(name): float(value) for name, value in rows[row].items()} for row in rows}}
+    if run.agent and agent_class(run.agent) is SR:
+        _compile_kernels(run.agent)
     return _train_and_score(run) if run.scores else _solve_new_tasks(run)
+
+
+def _compile_kernels(agent: AgentSpec) -> None:
+    """Numba compiles on first use, which takes many times as long as a tabular run, so not on its clock."""
+    env = make_env("SR/Open4x4-v0")
+    new_model(agent, env, 0).learn_offline(Dataset.collect(env, 200, seed=0), 1).learn(200).set_task(goal=0).predict(0)
 
 
 def retrains(run: Run) -> bool:
@@ -44,7 +56,11 @@ def _data_of(run: Run, cache_dir: str | None = None) -> Dataset | None:
 
 def _train_and_score(run: Run) -> dict[str, Any]:
     assert run.agent and run.env
-    spec, env, data = run.env, open_env(run.env), _data_of(run)
+    spec = env_for(run.agent, run.env)
+    env, data = open_env(spec), _data_of(run)
+    needs_rewards = "return" in run.scores and not is_goal_conditioned(env.observation_space)
+    if needs_rewards and data and not data.rewards.any() and hasattr(agent_class(run.agent), "set_task"):
+        raise ValueError("The data has no rewards, so there is no task for the score return; use a score of goals.")
     record: dict[str, Any] = {"data": data and describe(data), "curve": []}
     if scrambler := Scrambler(env, run.seed) if spec.scrambled else None:
         assert data
@@ -57,13 +73,14 @@ def _train_and_score(run: Run) -> dict[str, Any]:
 
     def note(model: Any, seconds: float) -> bool:
         first = score(model, dict(list(run.scores.items())[:1]))
-        record["curve"].append([model.num_timesteps, round(seconds, 3), next(iter(first.values()))])
+        record["curve"].append([int(model.num_timesteps), round(seconds, 3), next(iter(first.values()))])
         return False
 
     watch = Stopwatch(run.clock)
     model = train(run, partial(new_model, run.agent, env, run.seed), data, watch, run.curve, note)
-    record |= {"seconds": watch.seconds, "steps": model.num_timesteps, "scores": {"": score(model, run.scores)}}
-    if hasattr(model, "subgoal") and "official_goals" in run.scores and not scrambler:
+    record |= {"seconds": watch.seconds, "steps": int(model.num_timesteps), "scores": {"": score(model, run.scores)}}
+    has_subgoals = isinstance(model, Agent) and hasattr(model, "subgoal")
+    if has_subgoals and "official_goals" in run.scores and is_lone_maze(env):
         record["trace"] = subgoal_trace(model, spec)
     for name, settings in run.agent.variants.items():
         with _changed(model, settings):
@@ -103,7 +120,7 @@ def _solve_new_tasks(run: Run) -> dict[str, Any]:
     return {
         "data": data and describe(data),
         "seconds": costs[-1],
-        "steps": steps,
+        "steps": int(steps),
         "costs": costs,
         "scores": {"": scores},
     }

@@ -11,6 +11,7 @@ import numpy as np
 from sr_agents import evaluation
 from sr_agents.bench.config import EnvSpec, Run
 from sr_agents.bench.parts import agent_class, imported, open_env
+from sr_agents.bench.sources import is_lone_maze
 from sr_agents.envs.gridworld import GridWorld
 from sr_agents.envs.layout import Cell
 from sr_agents.envs.topdown import cell_distances, cell_numbers, far_pairs
@@ -41,8 +42,14 @@ class Repaid(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         observation, _, terminated, truncated, info = self.env.step(action)
-        paid = float(self.reward(np.array([observation]))[0]) if self.reward else 0.0
+        paid = float(self.reward(_batch_of(observation))[0]) if self.reward else 0.0
         return observation, paid, terminated, truncated, info
+
+
+def _batch_of(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {key: np.array([part]) for key, part in observation.items()}
+    return np.array([observation])
 
 
 class _FromAnywhere(gym.Wrapper):
@@ -66,8 +73,8 @@ def new_tasks(run: Run) -> list[NewTask]:
         return [_reward_task(run.env, name, imported(reward)) for name, reward in run.rewards.items()]
     with closing(open_env(run.env)) as env:
         inner: Any = env.unwrapped
-        if not (isinstance(inner, GridWorld) or hasattr(inner, "bare")) or not hasattr(inner, "walls"):
-            raise ValueError("goals needs one of the SR/ gridworlds or mazes.")
+        if run.env.wrapper or not (isinstance(inner, GridWorld) or is_lone_maze(env)):
+            raise ValueError("goals needs one of the SR/ gridworlds or mazes, with no wrapper.")
         pairs = far_pairs(inner.walls, run.goals, np.random.default_rng(run.seed))
         if isinstance(inner, GridWorld):
             return [_grid_task(run.env, inner, *pair) for pair in pairs]

@@ -38,6 +38,13 @@ def agent_class(agent: AgentSpec) -> Any:
     return look_up("agent", agent.cls, AGENTS)
 
 
+def env_for(agent: AgentSpec, env: EnvSpec) -> EnvSpec:
+    """`env`, in its goal-conditioned form if the agent's class asks for that."""
+    if not getattr(agent_class(agent), "goal_conditioned", False):
+        return env
+    return env.model_copy(update={"arguments": env.arguments | {"goal_conditioned": True}})
+
+
 def open_env(spec: EnvSpec, **arguments: Any) -> gym.Env:
     env = make_env(spec.id, **spec.arguments | arguments)
     return imported(spec.wrapper)(env) if spec.wrapper else env

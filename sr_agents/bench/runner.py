@@ -37,6 +37,9 @@ class Benchmark:
             require_known("experiment", name, [experiment.name for experiment in experiments])
         for name in agents:
             require_known("agent", name, {agent.label: 0 for each in experiments for agent in each.agents} or [""])
+        listed = sorted({seed for each in experiments for seed in each.seeds or self.suite.seeds})
+        if unlisted := set(seeds) - set(listed):
+            raise ValueError(f"The config has no seed {min(unlisted)}; choose from {listed}, or add it there.")
         chosen = [
             run
             for experiment in experiments

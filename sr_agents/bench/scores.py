@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from sr_agents import evaluation
+from sr_agents.agents.base import Agent
 from sr_agents.bench.config import EnvSpec
 from sr_agents.bench.parts import look_up, open_env
 from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.gridworld import GridWorld
+from sr_agents.names import make_env
 
 Scores = dict[str, float]
 SCORES = {
@@ -28,13 +30,32 @@ def take_scores(model: Any, env: EnvSpec, asked: dict[str, int], seed: int) -> S
     first = 10_000 * (seed + 1)  # apart from the episodes that training saw
     found: Scores = {}
     for name, episodes in asked.items():
-        found |= look_up("score", name, SCORES)(model, env, episodes, first)
-    return {name: float(value) for name, value in found.items()}
+        score = look_up("score", name, SCORES)
+        if name in SCORES:
+            found |= score(model, env, episodes, first)
+        else:
+            with open_env(env) as opened:
+                found |= score(model, opened, episodes, first)
+    return {str(name): float(value) for name, value in found.items()}
 
 
 def env_return(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
+    if isinstance(model, Agent) and model._run is None and not model._can_plan(None):
+        # A run that never met a reward acts at random, as during training. As a failure it would drop out of the table.
+        model = _RandomWithoutGoals(model, seed)
     runs = evaluation.run_episodes(model, partial(open_env, env), [None] * episodes, seed)
     return {"Return": evaluation.mean_return(runs)}
+
+
+class _RandomWithoutGoals:
+    def __init__(self, model: Agent, seed: int) -> None:
+        self.model, self.rng = model, np.random.default_rng(seed)
+
+    def predict(self, observations: Any, **arguments: Any) -> Any:
+        states, actions = self.model.blueprint.observations, self.model.blueprint.actions
+        if states.goals_in(observations) is not None:
+            return self.model.predict(observations, **arguments)
+        return actions.decode(actions.sample(len(states.encode(observations)[0]), self.rng)), None
 
 
 def official_goals(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
@@ -63,7 +84,7 @@ def regions(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
 def regions_vs_driver(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
     shares = {}
     for task, (name, ours) in zip(_REGION_TASKS, regions(model, env, episodes, seed).items(), strict=True):
-        make = partial(open_env, env, task=task)
+        make = partial(make_env, env.id, task=task)
         with make() as opened:
             driven = evaluation.run_episodes(_ScriptedDriver(opened.unwrapped), make, [None] * episodes, seed)
         shares[f"{name}, % of driver"] = 100 * ours / evaluation.mean_return(driven)

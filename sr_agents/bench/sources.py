@@ -12,6 +12,7 @@ from sr_agents.bench.config import DataSpec, EnvSpec
 from sr_agents.bench.parts import open_env
 from sr_agents.data.dataset import Dataset
 from sr_agents.envs.gridworld import GridWorld
+from sr_agents.envs.ogbench_core import has_ball, is_maze
 from sr_agents.envs.topdown import cell_distances, cell_numbers, neighbours
 
 _SEEKING_NOISE, _MEAN_HOLD = 0.3, 10
@@ -73,6 +74,12 @@ def require_grid(env: gym.Env, what: str) -> GridWorld:
     if not isinstance(env.unwrapped, GridWorld):
         raise ValueError(f"{what} needs one of the SR/ gridworlds.")
     return env.unwrapped
+
+
+def is_lone_maze(env: gym.Env) -> bool:
+    """Whether this is one of OGBench's mazes, and not ant soccer, whose goals are for the ball."""
+    bare = getattr(env.unwrapped, "bare", None)
+    return is_maze(bare) and not has_ball(bare)
 
 
 def describe(data: Dataset) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Training one model within a budget of steps or seconds, with the clock stopped while it is scored."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,23 +32,33 @@ class Stopwatch:
 
 
 class Supervisor(BaseCallback):
-    """Calls `check` every so many steps, and stops at `steps`, after `seconds`, or when `check` returns True."""
+    """Stops at `steps`, after `seconds`, or when `check` returns True.
+
+    That is called at `n_checks` even shares of the steps, or of the seconds if there are no steps.
+    """
 
     def __init__(
-        self, watch: Stopwatch, steps: int, seconds: float | None, every: float, check: Callable[[float], bool]
+        self, watch: Stopwatch, steps: int | None, seconds: float | None, n_checks: int, check: Callable[[float], bool]
     ) -> None:
         super().__init__()
-        self.watch, self.steps, self.every, self.check, self.due = watch, steps, every, check, every
-        self.deadline = seconds and watch.seconds + seconds
+        self.watch, self.steps, self.seconds, self.check, self.start = watch, steps, seconds, check, watch.seconds
+        self.every = math.inf
+        if n_checks:
+            self.every = max(steps // n_checks, 1) if steps else (seconds or math.inf) / n_checks
+        self.due = self.every
 
     def _on_step(self) -> bool:
-        done = self.num_timesteps > self.steps
-        if self.num_timesteps >= self.due:
+        elapsed = self.watch.seconds - self.start if self.seconds else 0
+        done = self.num_timesteps > (self.steps or math.inf) or elapsed > (self.seconds or math.inf)
+        if self.seconds and elapsed and not self.steps:
+            # Schedules are shares of this total. Left at no limit, DQN would act at random to the end.
+            self.model._total_timesteps = math.ceil(self.num_timesteps * max(self.seconds / elapsed, 1))
+        if (self.num_timesteps if self.steps else elapsed) >= self.due:
             self.due += self.every
             seconds = self.watch.seconds
             with self.watch.paused():
                 done |= self.check(seconds)
-        return not done and not (self.deadline and self.watch.seconds > self.deadline)
+        return not done
 
 
 def trains_offline(model: Any, data: Dataset | None) -> bool:
@@ -64,7 +75,8 @@ def train(
 ) -> Any:
     """A trained model. `check(model, seconds)` is called `n_checks` times on the way, and may end training."""
     assert run.agent
-    model, steps, seconds = build(), run.agent.steps or run.steps, run.seconds
+    # Beside `same_time_as`, the experiment's steps are for the agent that sets the pace.
+    model, steps, seconds = build(), run.agent.steps or (None if run.same_time_as else run.steps), run.seconds
     offline = trains_offline(model, data)
     if offline and seconds and not steps:
         # Phases and schedules are shares of the steps, so those must be known beforehand.
@@ -72,9 +84,8 @@ def train(
             steps, seconds = _steps_within(seconds, build(), data, run.clock), None
     elif offline and n_checks and not steps:
         steps = model.learner.default_budget(data)
-    last = run.agent.stop_at or steps or _NO_LIMIT
-    every = max(last // n_checks, 1) if n_checks else _NO_LIMIT
-    supervisor = Supervisor(watch, last, seconds, every, lambda now: check(model, now))
+    last = min(filter(None, (run.agent.stop_at, steps)), default=None)
+    supervisor = Supervisor(watch, last, seconds, n_checks, lambda now: check(model, now))
     if offline:
         model.learn_offline(data, steps, callback=supervisor)
     else:

@@ -40,6 +40,7 @@ scores = { return = 1 }
         ("steps = 100", 'steps = 1\ndata = { generate = "navigate" }', "Unknown dataset"),
         ("steps = 100", 'steps = 1\ndata = { generate = "navigate", collect = 5 }', "exactly one of file"),
         ("scores = { return = 1 }", "", "exactly one of scores"),
+        ("steps = 100", "steps = 100\nretrained_goals = 2", "give goals"),
     ],
 )
 def test_a_faulty_config_is_refused_before_any_run(configured, tmp_path, old, new, message):
@@ -48,6 +49,60 @@ def test_a_faulty_config_is_refused_before_any_run(configured, tmp_path, old, ne
         benchmark.run(benchmark.missing())
     assert "\n" not in str(refusal.value)
     assert not (tmp_path / "results").exists()
+
+
+GRID, MAZE = '"SR/Open4x4-v0"', '"SR/pointmaze-medium-v0"'
+REPAID = 'wrapper = "sr_agents.bench.new_tasks:Repaid"'
+
+
+def one_run(env, agent, task):
+    return f'seeds = [0]\n[[experiments]]\nname = "a"\nenvs = [{env}]\nagents = [{agent}]\nsteps = 9\n{task}'
+
+
+@pytest.mark.parametrize(
+    ("env", "agent", "score", "message"),
+    [
+        (GRID, "PPO", "far_goals", "far_goals needs an agent of sr-agents with set_task"),
+        (GRID, "SR", "switching", "with switching_advantage"),
+        (GRID, "SR", "measure_error", "with successor_density"),
+        (GRID, "SR", "official_goals", "from OGBench"),
+        ('"SR/Walls5x5-v0"', "SR", "grid_goals", "goal that ends episodes"),
+        ('"CartPole-v1"', "SF", "far_goals", "gridworlds or mazes"),
+        ('"CartPole-v1"', "SF", "grid_rewards", "gridworlds"),
+        (f"{{ id = {GRID}, {REPAID} }}", "SR", "far_goals", "cannot have a wrapper"),
+        (MAZE, "PPO", "official_goals", "an agent that takes goals"),
+        (MAZE, "SF", "regions", "large or giant"),
+        (f"{{ id = {MAZE}, arguments = {{ max_episode_steps = 5 }} }}", "SF", "far_goals", "max_episode_steps"),
+    ],
+)
+def test_a_score_that_would_fail_or_mislead_is_refused_before_training(configured, env, agent, score, message):
+    benchmark = configured(one_run(env, f'"{agent}"', f"scores = {{ {score} = 1 }}"))
+    with pytest.raises(ValueError, match=message):
+        benchmark.check(benchmark.missing())
+
+
+def test_new_goals_refuse_what_they_would_ignore(configured):
+    with pytest.raises(ValueError, match="variants take the scores again"):
+        configured(one_run(GRID, '{ class = "SR", variants = { x = { planning = false } } }', "goals = 1"))
+    benchmark = configured(one_run(f"{{ id = {GRID}, {REPAID} }}", '"SR"', "goals = 1"))
+    with pytest.raises(ValueError, match="no wrapper"):
+        benchmark.check(benchmark.missing())
+
+
+def test_her_gets_the_goal_conditioned_env_for_scores_too(configured):
+    benchmark = configured(one_run(MAZE, '"HER"', "scores = { official_goals = 1 }"))
+    benchmark.check(runs := benchmark.missing())
+    assert len(runs) == 1
+
+
+def test_an_infinite_setting_reaches_the_agent(configured):
+    benchmark = configured(GOOD.replace("gamma = 0.9", "initial_value = inf"))
+    assert benchmark.files.located(benchmark.missing()[1]).agent.settings == {"initial_value": float("inf")}
+
+
+def test_a_seed_that_the_config_lacks_is_refused(configured):
+    with pytest.raises(ValueError, match=r"no seed 2; choose from \[0, 1\]"):
+        configured(GOOD).missing(seeds=[2])
 
 
 def test_an_unknown_suite_gets_the_nearest_name():

@@ -9,14 +9,20 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from sr_agents import Dataset
 from sr_agents.bench.config import Run
 from sr_agents.bench.measuring import measure
+from sr_agents.bench.new_tasks import Repaid
+from sr_agents.bench.parts import new_model
 from sr_agents.bench.report import write_report
+from sr_agents.bench.training import Stopwatch, train
+from sr_agents.evaluation import Episode
 
 USERS_MODULE = """
 import os
@@ -194,6 +200,74 @@ def test_a_curve_is_scored_at_even_shares_and_training_is_cut_off():
     assert record["steps"] < 2010 and record["scores"][""]["Return"] == 1
 
 
+class StepClock(Stopwatch):
+    """Each step of `env` takes a second."""
+
+    def __init__(self):
+        self._start = self.steps = 0
+        self._now = lambda: self.steps
+        self.env = gym.wrappers.TransformReward(gym.make("SR/Open4x4-v0"), self.tick)
+
+    def tick(self, reward):
+        self.steps += 1
+        return reward
+
+
+@pytest.mark.parametrize("agent", ["DQN", "SR"])
+def test_a_budget_of_time_drives_the_schedules_and_the_curve(agent):
+    watch, seen = StepClock(), []
+    # The experiment's steps are only for the agent that sets the pace.
+    run = described(agent=agent, steps=5, seconds=40, same_time_as=described(agent="SR"))
+
+    def note(model, seconds):
+        seen.append([seconds, model._current_progress_remaining])
+        return False
+
+    model = train(run, lambda: new_model(run.agent, watch.env, 0), None, watch, 4, note)
+    assert np.array(seen) == pytest.approx(np.array([[10, 0.75], [20, 0.5], [30, 0.25], [40, 0]]), abs=0.03)
+    assert model.num_timesteps == 41
+
+
+def test_a_run_that_never_met_a_reward_is_scored_and_data_without_any_is_refused():
+    env = {"id": "SR/GridWorld-v0", "arguments": {"layout": "S.....G", "max_episode_steps": 5}}
+    assert measure(described(agent="SR", env=env, steps=20, scores={"return": 2}))["scores"] == {"": {"Return": 0}}
+    with pytest.raises(ValueError, match="The data has no rewards"):
+        measure(described(agent="SR", env=env, data={"collect": 20}, scores={"return": 2}))
+
+
+def test_a_curve_shows_a_reward_that_was_met_late():
+    record = measure(described(agent="SR", env="SR/Walls5x5-v0", steps=400, scores={"return": 10}, curve=8))
+    assert record["curve"][-1][2] == 1
+
+
+def cells_and_episodes(model, env, episodes, seed):
+    return {"Cells": env.observation_space.n, np.int64(1): episodes}
+
+
+def test_a_users_score_gets_an_env_and_may_use_numpys_types():
+    record = measure(
+        described(agent="QLearning", env="SR/Open4x4-v0", steps=5, scores={f"{__name__}:cells_and_episodes": 3})
+    )
+    assert json.loads(json.dumps(record))["scores"] == {"": {"Cells": 16, "1": 3}}
+
+
+def test_official_goals_keep_their_score_where_no_far_goal_can_be_drawn():
+    agent = {"class": "HIQL", "steps": 1, "settings": {"policy_kwargs": {"net_arch": [8]}}}
+    with patch("sr_agents.evaluation.official_goals", return_value={1: [Episode([], success=True)]}):
+        run = described(agent=agent, env="SR/antsoccer-arena-v0", data={"collect": 20}, scores={"official_goals": 1})
+        assert measure(run)["scores"] == {"": {"Official goals, %": 100}}
+
+
+def test_a_new_reward_is_paid_on_dict_observations():
+    env = gym.make("SR/Open4x4-v0", start=(0, 0))
+    env = gym.wrappers.TransformObservation(
+        env, lambda cell: {"cell": cell}, gym.spaces.Dict(cell=env.observation_space)
+    )
+    env = Repaid(env, lambda observations: 2.0 * observations["cell"])
+    env.reset()
+    assert env.step(2)[1] == 8
+
+
 def test_new_goals_cost_a_zero_shot_agent_one_training_and_any_other_one_each():
     shared = {"env": "SR/Open4x4-v0", "data": {"collect": 3000}, "goals": 4}
     ours = measure(described(agent="SR", **shared))
@@ -205,7 +279,7 @@ def test_new_goals_cost_a_zero_shot_agent_one_training_and_any_other_one_each():
 
 def test_the_exact_agent_gets_full_marks_on_the_exact_scores():
     scores = {"grid_goals": 3, "grid_rewards": 3, "far_goals": 5}
-    record = measure(described(agent="SR", env="SR/Walls5x5-v0", data={"collect": 5000}, scores=scores))
+    record = measure(described(agent="SR", env="SR/SmallMaze-v0", data={"collect": 20_000}, scores=scores))
     assert list(record["scores"][""].values()) == pytest.approx([100] * 4)
 
 
