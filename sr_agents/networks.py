@@ -196,7 +196,8 @@ class Encoder(nn.Module):
                 else (flatten(values) if flatten.one_hot else values.float())
                 for (key, values), flatten in raw
             }
-            return self.extractor(parts if self.codec.is_dict else parts[""])
+            # As in SB3, dropout and batch statistics are for updates only.
+            return self.extractor.train(torch.is_grad_enabled())(parts if self.codec.is_dict else parts[""])
         features = list(self.whitener(observations).split(self.whitener.widths, 1))
         for place, field in enumerate(fields.values()):
             if field.is_image:

@@ -390,6 +390,22 @@ def test_frozen_weights_of_a_users_extractor_stay_and_the_rest_train(name):
     assert changed == {"1.weight", "1.bias"}
 
 
+class Dropping(torch.nn.Sequential):
+    features_dim = 8
+
+    def __init__(self, space):
+        super().__init__(torch.nn.Linear(space.shape[0], 8), torch.nn.BatchNorm1d(8), torch.nn.Dropout(0.5))
+
+
+@every_deep_agent
+def test_a_users_extractor_acts_in_evaluation_mode(name):
+    model = build(name, pendulum(), policy_kwargs={"net_arch": [16], "features_extractor_class": Dropping})
+    data = Dataset.collect(pendulum(), 300, seed=0)
+    model.learn_offline(data, 8).set_task(goal=data.states[0])
+    first, again = (model.predict(data.states[5], deterministic=True)[0] for _ in range(2))
+    assert first == again and model.value(data.states[5]) == model.value(data.states[5])
+
+
 @every_deep_agent
 def test_images_may_come_channels_first_as_sb3_turns_them(name):
     env = grid("image")

@@ -27,3 +27,14 @@ def test_a_continuous_maze_is_covered_far_better_than_at_random():
     env = gym.wrappers.TransformReward(gym.make("SR/pointmaze-large-v0"), lambda reward: 0.0)
     model = SF("MlpPolicy", env, **NO_UPDATES).learn(4000)
     assert n_cells(model.replay_buffer, 4) > 3 * n_cells(Dataset.collect(env, 4000, seed=0), 4)
+
+
+def test_roaming_covers_what_the_reward_would_never_show():
+    def cells_seen(roaming):
+        env = gym.make("SR/FourRooms-v0", start=(1, 1), rewards={(1, 1): 1.0}, max_episode_steps=200)
+        settings = {"exploration_initial_eps": 0, "exploration_final_eps": 0, "learning_starts": 20}
+        return len(
+            np.unique(SF("MlpPolicy", env, seed=0, roaming=roaming, **settings).learn(2000).replay_buffer.states)
+        )
+
+    assert cells_seen(0) < 40 < 70 < cells_seen(0.5)

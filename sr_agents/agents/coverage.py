@@ -39,9 +39,9 @@ class Coverage:
         self._cost = self._tries[0].copy()
         self._origin, self._move, self._steps_left = [0] * n_envs, [0] * n_envs, [0] * n_envs
 
-    def act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """Each env's next action, in the agents' units."""
-        for env, cell in enumerate(self._cells_of(observations)):
+    def act(self, observations: np.ndarray, starts: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """The next action of each of `envs`, which index the other two, in the agents' units."""
+        for env, cell in zip(envs.tolist(), self._cells_of(observations[envs]), strict=True):
             origin = self._origin[env]
             if starts[env] or cell != origin or not self._steps_left[env]:
                 if not starts[env]:
@@ -49,7 +49,7 @@ class Coverage:
                 self._origin[env], self._move[env] = cell, self._choose(cell, self._move[env])
                 self._steps_left[env] = self._longest_move
             self._steps_left[env] -= 1
-        actions = self._moves[self._move]
+        actions = self._moves[self._move][envs]
         if self.actions.discrete:
             return actions
         return (actions + _ACTION_NOISE * self.rng.standard_normal(actions.shape, np.float32)).clip(-1, 1)

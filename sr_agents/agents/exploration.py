@@ -11,6 +11,8 @@ from sr_agents.data.collector import Collector
 from sr_agents.tasks import RewardTask
 
 _LONGEST_HOLD = 100
+#: An episode roams for at most this many steps, and none does after this share of training.
+_LONGEST_ROAM, _ROAMING_ENDS = 200, 0.5
 #: How many of the latest transitions decide the size of `Coverage`'s cells.
 _N_FOR_CELLS = 5000
 
@@ -19,7 +21,8 @@ class Explorer:
     """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
 
     The policy heads for the env's goals if it has any, else for its rewards. While there are no goals and the rewards
-    tell no behaviour from another, `Coverage` acts instead.
+    tell no behaviour from another, `Coverage` acts instead. It also leads a share `roaming` of the early episodes, since
+    the way to one reward shows little of the world that later tasks will need.
     """
 
     def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:
@@ -29,6 +32,8 @@ class Explorer:
         self._plan: Any = None
         self._stale = False
         self._coverage: Coverage | None = None
+        self._has_task, self._n_episodes = True, 0
+        self._steps_to_roam = np.zeros(n_envs, np.int64)
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
         self._steps_to_hold = np.zeros(n_envs, np.int64)
@@ -49,9 +54,9 @@ class Explorer:
     def act(self, collector: Collector, progress: float) -> np.ndarray:
         """Each env's next action, in the agents' units."""
         if self._stale and len(collector.data):
-            self._choose_means(collector)
-        if self._coverage is not None:
-            return self._coverage.act(collector.observations, collector.starts)
+            self._look_for_a_task(collector)
+        if not self._has_task:
+            return self._cover(collector, np.arange(len(self._held)))
         self._steps_to_hold[collector.starts] = 0
         self._memory[collector.starts] = 0
         epsilon = 1.0 if self.samples is None or self._stale else self.epsilon(progress)
@@ -62,12 +67,31 @@ class Explorer:
         holding = self._steps_to_hold > 0
         self._steps_to_hold -= holding
         actions = self._held.copy()
+        if len(roaming := self._roaming_envs(collector, progress)):
+            actions[roaming], holding[roaming] = self._cover(collector, roaming), True
         if not holding.all():
             actions[~holding] = self._follow_policy(collector)[~holding]
         return actions
 
     def observe(self, collector: Collector) -> None:
         """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
+
+    def _roaming_envs(self, collector: Collector, progress: float) -> np.ndarray:
+        share = self.settings.roaming if progress < _ROAMING_ENDS and collector.goals is None else 0
+        for env in collector.starts.nonzero()[0]:
+            self._n_episodes += 1
+            is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
+            self._steps_to_roam[env] = _LONGEST_ROAM * (is_due and self.samples is not None and len(collector.data) > 0)
+        roaming = self._steps_to_roam.nonzero()[0]
+        self._steps_to_roam[roaming] -= 1
+        return roaming
+
+    def _cover(self, collector: Collector, envs: np.ndarray) -> np.ndarray:
+        if self._coverage is None:
+            data = collector.data
+            ends = (data.states[rows[-_N_FOR_CELLS:]] for rows in (data.rows, data.next_rows))
+            self._coverage = Coverage(next(ends), next(ends), self.actions, len(self._held), self.rng)
+        return self._coverage.act(collector.observations, collector.starts, envs)
 
     def _follow_policy(self, collector: Collector) -> np.ndarray:
         assert self.samples is not None
@@ -80,13 +104,9 @@ class Explorer:
     def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
         return self.policy.plan_goals(goals, samples)
 
-    def _choose_means(self, collector: Collector) -> None:
+    def _look_for_a_task(self, collector: Collector) -> None:
         assert self.samples is not None
         data, rewards, self._stale = collector.data, self.samples.rewards, False
         paid = rewards[self.samples.weights > 0]
         # A constant reward matters once episodes terminate: it then pays to end them, or to last.
-        if collector.goals is not None or np.ptp(paid) > 0 or (paid.any() and data.terminated.any()):
-            self._coverage = None
-        elif self._coverage is None:
-            ends = (data.states[rows[-_N_FOR_CELLS:]] for rows in (data.rows, data.next_rows))
-            self._coverage = Coverage(next(ends), next(ends), self.actions, len(self._held), self.rng)
+        self._has_task = collector.goals is not None or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))

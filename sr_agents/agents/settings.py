@@ -68,6 +68,8 @@ class Settings:
     exploration_fraction: float = 0.5
     exploration_initial_eps: float = 1.0
     exploration_final_eps: float = 0.05
+    #: Online: the share of episodes, in the first half of training, that ignore the reward and go somewhere new.
+    roaming: float = 0.0
 
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
@@ -85,7 +87,7 @@ class Settings:
         self.require_whole("learning_starts", least=0)
         if self.gradient_steps is not None:
             self.require_whole("gradient_steps", least=-1)
-        for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps"):
+        for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps", "roaming"):
             self.require_between(name, 0, 1)
 
     def spelled_out(self) -> dict[str, Any]:

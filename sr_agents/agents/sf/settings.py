@@ -55,6 +55,7 @@ class SuccessorSettings(DeepSettings):
 class SFSettings(SuccessorSettings):
     learning_rate: float | Schedule = _DECAYING_RATE
     tau: float = 0.06
+    roaming: float = 0.4
     #: The length of returns for the training reward. None is 1, or for Discrete actions online, from 5 down to 1.
     n_steps: int | None = None
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
