@@ -63,9 +63,6 @@ class LatentLearner(Learner):
         super().__init__()
         self.policy, self.settings, self.forward_map = policy, policy.settings, forward_map
         self.modules["target"] = self.target = deepcopy(forward_map).requires_grad_(False)
-        #: A running estimate of the training reward's `z`.
-        self.reward_latent = torch.zeros(policy.size, device=policy.blueprint.device)
-        self.modules.register_buffer("reward_latent", self.reward_latent)
         networks = (policy.encoder, policy.backward_map, forward_map)
         self.descents["measure"] = Descent(weight for network in networks for weight in network.parameters())
         self._followers: list[Tensor] = list(self.target.parameters())
@@ -136,7 +133,7 @@ class LatentLearner(Learner):
             finite = features.nan_to_num(0.0, 0.0, 0.0)
             policy.track_covariance(finite, AVERAGING_RATE)
             if self._reward_range:
-                self.reward_latent.lerp_(steps.rewards @ self.reward_features(finite, steps) / n, AVERAGING_RATE)
+                self.policy.reward_latent.lerp_(steps.rewards @ self.reward_features(finite, steps) / n, AVERAGING_RATE)
             latents = self.mixed_latents(policy.backward_map(futures), features, steps.noise)
         return Embedded(states, next_states, features, previous_features, latents)
 
@@ -161,7 +158,7 @@ class LatentLearner(Learner):
         # Half of the random rewards also depend on the action, some of them mostly.
         latents[n - n_random // 2 :, d:] = noise[: n_random // 2, d:] ** 3
         if self._reward_range:
-            latents[::2] = self.reward_latent
+            latents[::2] = self.policy.reward_latent
         return on_sphere(latents, d)
 
     def descend_on_measure(
@@ -178,7 +175,7 @@ class LatentLearner(Learner):
         d, features, previous = self.policy.d, batch.features, batch.previous_features
         if self._reward_range:
             # Errors pile up in a maximum, and draw the agent to where they are largest. This reward's limit is known.
-            unit = d**0.5 * self.reward_latent.norm().clamp(min=1e-12)
+            unit = d**0.5 * self.policy.reward_latent.norm().clamp(min=1e-12)
             returns[::2] = returns[::2].minimum(self._best_reward / (1 - self.settings.gamma) / unit)
         return self.descend(
             measure_loss=losses.measure_loss(forward[..., :d], target[:, :d], features, steps.arrivals, weights),

@@ -31,6 +31,8 @@ _LEANINGS, _N_TRIAL_STATES = (0.5, 1.5, 5.0), 256
 _LEAST_PEAK = 0.3
 #: A candidate must beat `z` by this share of its value, or it has more likely won by an error of `F`.
 _LEAST_GAIN = 0.03
+#: Two estimates of one reward's `z` have at least this cosine.
+_SAME_REWARD = 0.5
 _PREFERS_TO_END = (
     "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
 )
@@ -56,6 +58,7 @@ class LatentPlan:
     #: Acting has no use for it, so a goal's is computed when a value is first asked for.
     projection: Projection | None = None
     concerns: tuple[str, ...] = ()
+    is_goal: bool = False
     #: `B` of the states that subgoals are shown as, once one has been asked for.
     candidate_features: np.ndarray | None = None
 
@@ -64,6 +67,7 @@ class LatentPolicy(Policy[LatentPlan]):
     covariance: Tensor
     precision: Tensor
     shortcut: Tensor
+    reward_latent: Tensor
 
     def __init__(
         self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0, constant: bool = True
@@ -79,6 +83,8 @@ class LatentPolicy(Policy[LatentPlan]):
         self.register_buffer("precision", torch.eye(self.size) / self.d)
         #: `C⁻¹` for states alone, scaled so that `F`'s outputs stay near 1 at any horizon. See `ForwardMap`.
         self.register_buffer("shortcut", torch.zeros(self.size, self.size))
+        #: A running estimate of the training reward's `z`, on which half of all rows train.
+        self.register_buffer("reward_latent", torch.zeros(self.size))
         #: Whether any transition of the data terminates, and the bytes of the states in which all of them do.
         self.terminates = False
         self.final_states = np.empty((0, 0), np.uint8)
@@ -114,7 +120,7 @@ class LatentPolicy(Policy[LatentPlan]):
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> LatentPlan:
         with torch.no_grad():
             latents = self.as_latents(self.backward_map(self.encode(goals)))
-        return LatentPlan(latents, latents, samples)
+        return LatentPlan(latents, latents, samples, is_goal=True)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
         """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
@@ -140,7 +146,11 @@ class LatentPolicy(Policy[LatentPlan]):
         projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
         latents = self.tensor((latent / length).astype(np.float32)[None])
         plan = LatentPlan(latents, latents, samples, projection)
-        if not (covers_the_data and np.array_equal(task.rewards, samples.rewards)):  # that one has been trained on
+        if covers_the_data and np.array_equal(task.rewards, samples.rewards):
+            # The networks know the `z` that they trained on far better than a neighbour of it, such as the one above.
+            trained = on_sphere(self.reward_latent[None], d)
+            plan.latents = trained if functional.cosine_similarity(trained, latents) > _SAME_REWARD else latents
+        else:
             peaks = _peaks(regressors[task.weights > 0, :d], weights, self.settings.n_peaks)
             plan.latents = self.leaned(latents, peaks, samples)
             plan.concerns = (_PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()

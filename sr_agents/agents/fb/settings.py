@@ -82,7 +82,7 @@ class FBPiSwitchSettings(LatentSettings):
     #: The low level goes this many times further from the data's own policy than the weighted regression alone.
     guidance: float = 2.0
     #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
-    task_blend: float = 0.3
+    task_blend: float = 1.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
     subgoal_steps: float | None = 8.0
     #: Stage 2's share of the gradient steps of `learn_offline`.

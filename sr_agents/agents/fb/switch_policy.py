@@ -1,6 +1,7 @@
 """FB π-Switch's policy: a high level proposes a subgoal, and a low level heads for it."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ from sr_agents.networks import mlp
 _MAX_CANDIDATES = 20_000
 _ROWS_PER_CHUNK, _MANY_ROWS = 512, 64
 _FADED_COSINE = 0.35
+#: A reward says how to behave on the way. A goal does not, and from afar its `z` is less reliable than a subgoal's.
+_GOAL_BLEND = 0.3
 
 
 class SwitchPolicy(LatentPolicy):
@@ -41,12 +44,13 @@ class SwitchPolicy(LatentPolicy):
         self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
         inputs = self.acting_inputs(plan, observations)
-        return self.low_level.choose(self.run.in_chunks(self._low_level_outputs, inputs), rng)
+        blend = self.settings.task_blend * (_GOAL_BLEND if plan.is_goal else 1)
+        return self.low_level.choose(self.run.in_chunks(partial(self._low_level_outputs, blend), inputs), rng)
 
-    def _low_level_outputs(self, inputs: np.ndarray) -> np.ndarray:
+    def _low_level_outputs(self, blend: float, inputs: np.ndarray) -> np.ndarray:
         actor = self.low_level
         if self.switches:
-            inputs[:, -self.d :] = self.switched(self.run(self.high_level, inputs), inputs[:, -self.d :])
+            inputs[:, -self.d :] = self.switched(self.run(self.high_level, inputs), inputs[:, -self.d :], blend)
         if self.guided and len(inputs) > _MANY_ROWS:
             # Guidance is linear. Applied to the last layer's weights, it halves the widest product.
             *layers, last = actor.layers
@@ -65,9 +69,9 @@ class SwitchPolicy(LatentPolicy):
     def switches(self) -> bool:
         return self.settings.high_level == "learned" and self.high_level_ready
 
-    def switched(self, subgoals: np.ndarray, latents: np.ndarray) -> np.ndarray:
+    def switched(self, subgoals: np.ndarray, latents: np.ndarray, blend: float) -> np.ndarray:
         """The low level's `z`, given the high level's outputs and the task's `z`."""
-        if blend := self.settings.task_blend:
+        if blend:
             # Near the goal, the subgoal comes to resemble it. It then fades, as a mean of subgoals would miss it.
             likeness = np.vecdot(subgoals, latents)[:, None] / (_lengths(subgoals) * (self.d**0.5 * _FADED_COSINE))
             subgoals = np.minimum(np.maximum(1 - likeness, 0), 1) * subgoals + blend * latents
