@@ -21,8 +21,8 @@ class Explorer:
     """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
 
     The policy heads for the env's goals if it has any, else for its rewards. While there are no goals and the rewards
-    tell no behaviour from another, `Coverage` acts instead. It also leads a share `roaming` of the early episodes, since
-    the way to one reward shows little of the world that later tasks will need.
+    tell no behaviour from another, `Coverage` acts instead. It also leads a share `roaming` of the early episodes,
+    since the way to one reward shows little of the world that later tasks will need.
     """
 
     def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:

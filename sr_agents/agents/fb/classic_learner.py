@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sr_agents.agents.fb.classic_policy import ActionPolicy
-from sr_agents.agents.fb.learner import LatentLearner, Steps
+from sr_agents.agents.fb.learner import Embedded, LatentLearner, Steps
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.learner import Descent, Metrics, Phase
 from sr_agents.data.dataset import Dataset
@@ -37,7 +37,8 @@ class ActionLearner(LatentLearner):
         policy, batch, d = self.policy, self.embed(steps), self.policy.d
         policy.cloning = self.offline and self.settings.bc_weight > 0
         with torch.no_grad():
-            target = steps.discounts[:, None] * policy.onward(batch.next_states, batch.latents, self.target)
+            onward = policy.onward(batch.next_states, batch.latents, self.target)
+            target = (steps.discounts / self.excess(onward, batch))[:, None] * onward
             summed = steps.arrivals[:, None] * self.reward_features(batch.features, steps) @ policy.precision + target
             returns = (summed * batch.latents).sum(1)
         forward = policy.forward_of(policy.forward_map, batch.states, steps.actions, batch.latents)
@@ -49,6 +50,18 @@ class ActionLearner(LatentLearner):
             loss = self.actor_loss(batch.states.detach(), steps.actions, batch.latents)
             metrics["actor_loss"] = self.descents["actor"].step(loss)
         return metrics | {"value": returns.mean()}
+
+    def excess(self, onward: Tensor, batch: Embedded) -> Tensor:
+        """How many times too large each row of `F` is, or 1. Errors pile up in a maximum, and could grow without end.
+
+        No policy has more than `1 / (1 - γ)` discounted arrivals, or earns more than its best reward at each.
+        """
+        policy, d = self.policy, self.policy.d
+        arrivals = d * onward @ policy.covariance[0]  # the first entry of B is 1
+        weights = batch.latents @ policy.precision
+        best = (weights[:, :d] @ batch.features.T).amax(1).maximum((weights * batch.latents).sum(1))
+        earnings = (onward * batch.latents).sum(1) / (best + weights[:, d:].abs().sum(1)).clamp(min=1e-6)
+        return (arrivals.maximum(earnings) * (1 - self.settings.gamma)).clamp(min=1)
 
     def actor_loss(self, states: Tensor, taken: Tensor, latents: Tensor) -> Tensor:
         policy, settings = self.policy, self.settings
