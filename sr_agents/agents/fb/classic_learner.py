@@ -13,6 +13,8 @@ from sr_agents.data.dataset import Dataset
 
 #: Past this, the actor's outputs before their tanh are pulled back.
 _FREE_RANGE = 1.5
+#: A value may pass its bound by this factor, or noise alone would drag down those that belong at the bound.
+_SLACK = 1.2
 
 
 class ActionLearner(LatentLearner):
@@ -52,16 +54,15 @@ class ActionLearner(LatentLearner):
         return metrics | {"value": returns.mean()}
 
     def excess(self, onward: Tensor, batch: Embedded) -> Tensor:
-        """How many times too large each row of `F` is, or 1. Errors pile up in a maximum, and could grow without end.
+        """How many times each row's value exceeds what its best reward could earn, or 1.
 
-        No policy has more than `1 / (1 - γ)` discounted arrivals, or earns more than its best reward at each.
+        Errors pile up in a maximum, and could otherwise grow without end.
         """
         policy, d = self.policy, self.policy.d
-        arrivals = d * onward @ policy.covariance[0]  # the first entry of B is 1
         weights = batch.latents @ policy.precision
         best = (weights[:, :d] @ batch.features.T).amax(1).maximum((weights * batch.latents).sum(1))
         earnings = (onward * batch.latents).sum(1) / (best + weights[:, d:].abs().sum(1)).clamp(min=1e-6)
-        return (arrivals.maximum(earnings) * (1 - self.settings.gamma)).clamp(min=1)
+        return (earnings * (1 - self.settings.gamma) / _SLACK).clamp(min=1)
 
     def actor_loss(self, states: Tensor, taken: Tensor, latents: Tensor) -> Tensor:
         policy, settings = self.policy, self.settings

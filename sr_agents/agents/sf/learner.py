@@ -20,7 +20,7 @@ from sr_agents.data.sampling import Sampler
 _N_GOALS, _N_MIXTURES = 40, 24
 #: Env steps for each update, except for the training reward with Box actions, where every step gets one.
 _STEPS_PER_UPDATE = 4
-_FIRST_N_STEPS, _UPDATES_PER_SHORTENING = 5, 500
+_FIRST_N_STEPS, _LAST_N_STEPS, _UPDATES_PER_SHORTENING = 5, 2, 500
 _TARGET_NOISE = 0.1
 #: Keeps the actor's tanh from saturating, where it would stop learning.
 _SATURATION_PENALTY = 1e-3
@@ -65,7 +65,9 @@ class SFLearner(Learner):
         # Longer returns spread a reward fast, but they follow the data's actions. Only Discrete ones, online, are
         # mostly the policy's own, and less so as the buffer fills with those of its earlier selves.
         early = _FIRST_N_STEPS - int(self.specialist_target.n_updates) // _UPDATES_PER_SHORTENING
-        n_steps = self.settings.n_steps or (max(early, 1) if self.actions.discrete and not self.offline else 1)
+        n_steps = self.settings.n_steps or (
+            max(early, _LAST_N_STEPS) if self.actions.discrete and not self.offline else 1
+        )
         batch = sample_transitions(sampler, self.settings.batch_size, self.settings.gamma, n_steps)
         return batch, sampler.normal(*batch.actions.shape)
 
@@ -80,6 +82,12 @@ class SFLearner(Learner):
             ahead = self.specialist_target.network(there, actions)[:, 0]
             targets = batch.rewards / self.features.reward_scale + batch.discounts * ahead
         here = encoder.once_each(batch.observations)
+        if self.actions.discrete:
+            # Advantage learning (Bellemare et al. 2016): near the best value, noise would swamp the actions' gaps.
+            with torch.no_grad():
+                values = self.specialist_target.network(here)[..., 0]
+                gaps = values.amax(1) - values.gather(1, batch.actions[:, None])[:, 0]
+                targets -= self.settings.gap_weight * gaps
         loss = functional.mse_loss(specialist.critic(here, batch.actions)[:, 0], targets)
         metrics = {"reward_loss": self._descend("reward", loss, self.specialist_target)}
         if specialist.actor is not None and int(self.specialist_target.n_updates) % 2 == 0:

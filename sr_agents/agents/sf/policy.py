@@ -141,6 +141,8 @@ class SFPolicy(Policy[list[Solution]]):
         if solution.factors is None:
             encoded = self.encoder(self.tensor(observations))
             values = self.specialist.critic(encoded, None if codec.discrete else self.specialist(encoded))[..., 0]
+            if codec.discrete:
+                values = values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight)
             return (values * self.features.reward_scale).numpy(force=True)
         coefficients = self._coefficients(solution, observations)
         if codec.discrete:

@@ -56,8 +56,10 @@ class SFSettings(SuccessorSettings):
     learning_rate: float | Schedule = _DECAYING_RATE
     tau: float = 0.06
     roaming: float = 0.4
-    #: The length of returns for the training reward. None is 1, or for Discrete actions online, from 5 down to 1.
+    #: The length of returns for the training reward. None is 1, or for Discrete actions online, from 5 down to 2.
     n_steps: int | None = None
+    #: Discrete actions: the training reward's network learns the gaps between actions `1 / (1 - this)` times enlarged.
+    gap_weight: float = 0.85
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
     transfer_interval: int = 8
     #: How many least-squares backups sharpen GPI's values for a new task. With 0 the agent acts by GPI alone.
@@ -73,6 +75,7 @@ class SFSettings(SuccessorSettings):
         super().__post_init__()
         self.require_whole("transfer_interval", "rank", "n_policies")
         self.require_between("bc_weight", 0)
+        self.require_between("gap_weight", 0, 0.99)
         self.require_whole("n_sweeps", least=0)
         if self.n_steps is not None:
             self.require_whole("n_steps")
