@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from stable_baselines3.common.evaluation import evaluate_policy
 
 from sr_agents import FB, Dataset, FBPiSwitch
 from sr_agents.agents.environments import SpacesOnly
@@ -244,3 +245,17 @@ def test_the_papers_recipe_learns_at_a_small_size():
     exact = 0.8 ** cell_distances(corridor().unwrapped.walls).ravel()
     assert np.corrcoef(model.reach_discount(states, subgoals), exact)[0, 1] > 0.9
     assert success_rate(far_grid_goals(model, corridor(), 20)) >= 0.9
+
+
+@pytest.mark.parametrize("agent", [FB, FBPiSwitch])
+def test_the_default_task_acts_on_the_z_that_was_trained(agent):
+    model = agent("MlpPolicy", "Pendulum-v1", **SMALL).learn_offline(Dataset.collect("Pendulum-v1", 1000, seed=0), 40)
+    acted_on, trained = model.policy.plan(model.samples, model.samples).latents[0], model.policy.reward_latent
+    assert (acted_on / acted_on.norm()).tolist() == pytest.approx((trained / trained.norm()).tolist(), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_fbs_values_stay_within_reach_on_cartpole():
+    model = FB("MlpPolicy", "CartPole-v1", seed=0).learn(10_000)
+    assert model.value(model.replay_buffer.states).mean() < 1.2 / (1 - model.gamma)
+    assert evaluate_policy(model, model.get_env(), 5)[0] > 150
