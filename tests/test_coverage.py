@@ -38,3 +38,8 @@ def test_roaming_covers_what_the_reward_would_never_show():
         )
 
     assert cells_seen(0) < 40 < 70 < cells_seen(0.5)
+
+
+def test_a_body_with_many_joints_does_not_roam():
+    runs = [SF("MlpPolicy", "Reacher-v5", roaming=share, **NO_UPDATES).learn(800) for share in (0, 1)]
+    assert np.array_equal(*(model.replay_buffer.actions for model in runs))

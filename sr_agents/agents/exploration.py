@@ -13,6 +13,8 @@ from sr_agents.tasks import RewardTask
 _LONGEST_HOLD = 100
 #: An episode roams for at most this many steps, and none does after this share of training.
 _LONGEST_ROAM, _ROAMING_ENDS = 200, 0.5
+#: With more real numbers in an observation, no cell is met twice, and roaming would only thrash about.
+_MOST_ROAMED_ENTRIES = 6
 #: How many of the latest transitions decide the size of `Coverage`'s cells.
 _N_FOR_CELLS = 5000
 
@@ -33,6 +35,9 @@ class Explorer:
         self._stale = False
         self._coverage: Coverage | None = None
         self._has_task, self._n_episodes = True, 0
+        fields = policy.blueprint.observations.fields.values()
+        n_real = sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f")
+        self._roaming = settings.roaming if n_real <= _MOST_ROAMED_ENTRIES else 0
         self._steps_to_roam = np.zeros(n_envs, np.int64)
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
@@ -77,7 +82,7 @@ class Explorer:
         """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
 
     def _roaming_envs(self, collector: Collector, progress: float) -> np.ndarray:
-        share = self.settings.roaming if progress < _ROAMING_ENDS and collector.goals is None else 0
+        share = self._roaming if progress < _ROAMING_ENDS and collector.goals is None else 0
         for env in collector.starts.nonzero()[0]:
             self._n_episodes += 1
             is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
