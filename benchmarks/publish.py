@@ -23,7 +23,8 @@ HEADLINE_AGENTS, HEADLINE_COLUMNS = ("ChainSwitch", "HIQL"), ("Official goals, %
 INTRODUCTION = """# Results
 
 Everything here is written by `benchmarks/publish.py` from the records in `benchmarks/records`. `sr-agents bench SUITE`
-repeats a part; see [Benchmarks](benchmarks.md). The tabular agent's figures are on [its own page](sr.md).
+repeats a part; see [Benchmarks](benchmarks.md). Mind the Seeds column: some parts are incomplete, and say how many runs
+they lack. The tabular agent's figures are on [its own page](sr.md).
 """
 
 
