@@ -56,7 +56,7 @@ def rows_of(experiment: Experiment, cells: list[Cell]) -> list[Row]:
                     found = (record["scores"].get(variant, {}) for record in cell.records)
                     row.values[name] = [each[name] for each in found if name in each]
             if cell.agent and not variant:
-                added = _arrival(experiment, cell, cells) | _costs(experiment, cell)
+                added = ({} if experiment.show else _arrival(experiment, cell, cells)) | _costs(experiment, cell)
                 row.values = {f"{name} (score)" if name in added else name: each for name, each in row.values.items()}
                 row.values |= added
             rows.append(row)
