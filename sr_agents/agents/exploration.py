@@ -72,7 +72,7 @@ class Explorer:
         holding = self._steps_to_hold > 0
         self._steps_to_hold -= holding
         actions = self._held.copy()
-        if len(roaming := self._roaming_envs(collector, progress)):
+        if self._roaming and len(roaming := self._roaming_envs(collector, progress)):
             actions[roaming], holding[roaming] = self._cover(collector, roaming), True
         if not holding.all():
             actions[~holding] = self._follow_policy(collector)[~holding]

@@ -61,10 +61,6 @@ class Supervisor(BaseCallback):
         return not done
 
 
-def trains_offline(model: Any, data: Dataset | None) -> bool:
-    return data is not None and hasattr(model, "learn_offline")
-
-
 def train(
     run: Run,
     build: Callable[[], Any],
@@ -73,11 +69,11 @@ def train(
     n_checks: int = 0,
     check: Callable[[Any, float], bool] = lambda *_: False,
 ) -> Any:
-    """A trained model. `check(model, seconds)` is called `n_checks` times on the way, and may end training."""
+    """A model trained on `data`, or online. `check(model, seconds)` is called `n_checks` times, and may end it."""
     assert run.agent
     # Beside `same_time_as`, the experiment's steps are for the agent that sets the pace.
     model, steps, seconds = build(), run.agent.steps or (None if run.same_time_as else run.steps), run.seconds
-    offline = trains_offline(model, data)
+    offline = data is not None
     if offline and seconds and not steps:
         # Phases and schedules are shares of the steps, so those must be known beforehand.
         with watch.paused():
