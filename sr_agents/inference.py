@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import nn
 
 Step = Callable[[Any], Any]
@@ -12,6 +13,7 @@ _MOST_NUMPY_ROWS, _MOST_SINGLE_ROWS = 16, 4
 #: Rows taken at once. On a CPU, more would leave the cache and take fresh pages of memory.
 _CPU_CHUNK, _DEVICE_CHUNK = 1024, 4096
 _ZERO = np.zeros((), np.float32)
+_IN_PLACE: dict[type, Step] = {nn.ReLU: torch.relu_, nn.SiLU: nn.SiLU(inplace=True)}
 
 
 class Runner:
@@ -39,7 +41,7 @@ class Runner:
     @torch.no_grad()
     def in_torch(self, layers: list[Step], inputs: np.ndarray, hidden: bool = False) -> np.ndarray:
         """The same for many rows. `layers` may hold any function of a tensor."""
-        steps = [torch.relu_ if type(layer) is nn.ReLU else layer for layer in layers]
+        steps = [_IN_PLACE.get(type(layer), layer) for layer in layers]
 
         def apply(chunk: np.ndarray) -> np.ndarray:
             tensor = torch.from_numpy(chunk).to(self.device)
@@ -78,6 +80,8 @@ def _through(layers: Iterable[Step], steps: list[Any], rows: Any, join_hidden: C
 def _in_numpy(layer: nn.Module) -> Step:
     if type(layer) is nn.ReLU:
         return lambda inputs: np.maximum(inputs, _ZERO)
+    if type(layer) is nn.SiLU:
+        return lambda inputs: inputs * expit(inputs)
     if not isinstance(layer, nn.Linear | nn.LayerNorm):
         return lambda inputs: layer(torch.from_numpy(inputs)).numpy(force=True)
     # With as many axes as the inputs, a single row needs no broadcasting.

@@ -22,17 +22,20 @@ def action_menu(actions: ActionCodec) -> np.ndarray | None:
     return np.array(list(product((-1, 0, 1), repeat=actions.size)), np.float32)
 
 
-def needs_actions(data: Dataset, points: np.ndarray, actions: ActionCodec, steering: LandmarkGraph) -> bool:
-    """Whether momentum carries the state along, so that it cannot be steered from landmark to landmark."""
-    if action_menu(actions) is None:
-        return False
+def coasting_share(data: Dataset, points: np.ndarray, actions: ActionCodec) -> float:
+    """The share of the steps' squared lengths that their own actions leave unexplained."""
     taken = actions.encode(data.actions[:100_000])
     causes = np.eye(actions.size)[taken] if actions.discrete else taken
     steps = points[data.next_rows[: len(taken)]] - points[data.rows[: len(taken)]]
     steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1)  # or a few jumps would outweigh the rest
     unexplained = steps - causes @ np.linalg.lstsq(causes, steps)[0]
-    if np.square(unexplained).sum() < 0.5 * np.square(steps).sum():
-        return False  # the action sets the direction
+    return float(np.square(unexplained).sum() / max(np.square(steps).sum(), 1e-12))
+
+
+def needs_actions(data: Dataset, coasting: float, actions: ActionCodec, steering: LandmarkGraph) -> bool:
+    """Whether momentum carries the state along, so that it cannot be steered from landmark to landmark."""
+    if action_menu(actions) is None or coasting < 0.5:
+        return False
     mostly_terminates = data.terminated.sum() > len(data.last) / 2
     return bool(mostly_terminates or steering.holdable[~steering.terminal].mean() < 0.5)
 

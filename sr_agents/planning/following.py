@@ -21,17 +21,21 @@ def steer(
     is_final: np.ndarray,
     memory: np.ndarray,
     radius: float,
+    near_enough: float,
 ) -> np.ndarray:
     """The offset (n, k) to steer along from each of `points`. Every array has a row for each, and `memory` is updated.
 
-    Within `radius` of where it was, the agent has not got anywhere.
+    Within `radius` of where it was, the agent has not got anywhere. Within `near_enough` of the plan's end, the
+    offset is zero.
     """
     offsets = np.empty_like(points)
     for row in range(len(points)):
         stalled = memory[row, _STALLED]
         _watch(points[row], subgoals[row], is_final[row], memory[row], radius)
         _head_for(aims[row], points[row], landmark_points[row], is_final[row], offsets[row])
-        if stalled == 0 or stalled > 2 * radius:  # with no memory there is no telling whether it is stuck
+        if is_final[row] and _length(offsets[row]) < near_enough:
+            offsets[row] = 0
+        elif stalled == 0 or stalled > 2 * radius:  # with no memory there is no telling whether it is stuck
             _wiggle(observation_bytes[row], offsets[row])
     return offsets
 
@@ -69,8 +73,14 @@ def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final
 @kernel(boundscheck=True)
 def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
     """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
-    seed, squared_length = observation_bytes.sum(), 0.0
+    seed, length = observation_bytes.sum(), _length(offset)
+    for axis in range(len(offset)):
+        offset[axis] += _WIGGLE * length * np.sin(seed * _PHASES[axis])
+
+
+@kernel()
+def _length(offset: np.ndarray) -> float:
+    squared_length = 0.0
     for entry in offset:
         squared_length += entry**2
-    for axis in range(len(offset)):
-        offset[axis] += _WIGGLE * np.sqrt(squared_length) * np.sin(seed * _PHASES[axis])
+    return squared_length**0.5

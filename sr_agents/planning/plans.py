@@ -50,7 +50,9 @@ class ChainPlan:
         rows = list(zip(map(vars, map(self.route, destinations, detours)), landmarks.tolist(), strict=True))
         return {name: np.array([route[name][landmark] for route, landmark in rows]) for name in rows[0][0]}
 
-    def follow(self, observations: np.ndarray, points: np.ndarray, memory: np.ndarray) -> np.ndarray:
+    def follow(
+        self, observations: np.ndarray, points: np.ndarray, memory: np.ndarray, near_enough: float
+    ) -> np.ndarray:
         """The offset (n, k) that the low level should steer along from each of `points`."""
         graph = self.graph
         landmarks = graph.nearest(points)
@@ -58,7 +60,7 @@ class ChainPlan:
         as_bytes = np.frombuffer(observations.tobytes(), np.uint8).reshape(-1, graph.observations[:1].nbytes)
         radius = max(graph.look_ahead / 2, graph.spacing)
         beside = graph.points.take(landmarks, 0)
-        return steer(as_bytes, points, beside, route.aim, route.subgoal, route.is_final, memory, radius)
+        return steer(as_bytes, points, beside, route.aim, route.subgoal, route.is_final, memory, radius, near_enough)
 
     def concerns(self) -> list[str]:
         graph, destination = self.graph, self.destinations[0].item()

@@ -16,6 +16,8 @@ _MAX_HOPS = 4
 #: A leg past other landmarks needs this share of the visits to its source. Rarer legs also count as slower.
 _MIN_SHARE = 0.02
 _STEPS_PER_NAT_OF_RARITY = 2.0
+#: Each nat by which the data is thinner than nearby adds this share to a leg's time. Its fringes are where walls are.
+_SLOWING_PER_NAT_OF_THINNESS = 3.0
 #: No leg passes a landmark where more than this share of visits end by chance.
 _RISKY = 0.01
 #: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
@@ -57,7 +59,8 @@ def steering_graph(
     n, terminal = len(chosen), np.arange(len(chosen)) >= len(seeds)
 
     holdable = _holdable(path, landmark, moves, n) | terminal
-    look_ahead = max(_typical_reach(path, moves, brisk, horizon), spacing)
+    reach, flowing = _travel(path, moves, brisk, horizon)
+    look_ahead = max(reach, spacing)
 
     is_last = (landmark != np.roll(landmark, -1)) | ~moves
     by_chance = (jumps | (linked & np.roll(is_end, -1)))[is_last]
@@ -70,6 +73,8 @@ def steering_graph(
 
     source, target, share, passed = _legs(visits, n_visits, risk > _RISKY, horizon)
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
+    thinness = _thinness(path[chosen], flowing, look_ahead) * ~terminal
+    length *= 1 + _SLOWING_PER_NAT_OF_THINNESS * (passed @ thinness + thinness[target]) / 2
     duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(terminal, 1, horizon)]
     source, target = np.r_[source, np.arange(n)], np.r_[target, np.arange(n)]
     discount = gamma**duration
@@ -161,6 +166,14 @@ def _legs(
     return source[kept], target[kept], share[kept], passed[kept]
 
 
+def _thinness(landmarks: np.ndarray, flowing: np.ndarray, look_ahead: float) -> np.ndarray:
+    """The log of how many times thicker the points `flowing` lie at their thickest near each landmark than at it."""
+    counts = 1 + KDTree(flowing).query_ball_point(landmarks, look_ahead / 4, return_length=True)
+    neighbours = KDTree(landmarks).query_ball_point(landmarks, look_ahead / 2)
+    ratios = [counts[near].max() for near in neighbours] / counts
+    return (np.log(ratios) - np.sqrt(2 / counts)).clip(0)  # less its standard error, or rare routes would look rough
+
+
 def _holdable(path: np.ndarray, landmark: np.ndarray, moves: np.ndarray, n: int) -> np.ndarray:
     """Where the data's steps largely cancel out. Where they all go one way, as in a falling pendulum, none can stay."""
     drift, travel = np.zeros((n, path.shape[1])), np.zeros(n)
@@ -173,10 +186,19 @@ def _holdable(path: np.ndarray, landmark: np.ndarray, moves: np.ndarray, n: int)
     return np.linalg.norm(drift, axis=1) <= 0.8 * travel
 
 
-def _typical_reach(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int) -> float:
-    """How far the data usually gets in `horizon` steps: far if it was going somewhere, not if it wandered."""
+def _travel(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int) -> tuple[float, np.ndarray]:
+    """How far the data usually gets in `horizon` steps, and points halfway along stretches that got at least as far.
+
+    It gets far if it was going somewhere, and not if it wandered or was caught on a corner.
+    """
     unbroken = brisk.copy()
     for later in range(min(horizon, len(path))):
         unbroken[: len(path) - later] &= moves[later:]  # the very last state is no move
-    reach = _gaps(path, horizon)[unbroken]
-    return float(np.median(reach, overwrite_input=True)) if len(reach) else 1.0
+    if not unbroken.any():
+        return 1.0, path[:0]
+    rows = np.flatnonzero(unbroken)
+    rows = rows[:: -(-len(rows) // _BLOCK)]
+    gaps = np.linalg.norm(path[rows + horizon] - path[rows], axis=1) + 1e-6
+    # Weighted by their lengths, the stretches of travel count even where the data mostly lingers at a goal.
+    reach = float(np.quantile(gaps, 0.5, weights=gaps.astype(float), method="inverted_cdf"))
+    return reach, path[rows[gaps >= reach] + horizon // 2]

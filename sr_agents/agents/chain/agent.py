@@ -24,7 +24,7 @@ class ChainSwitch(Agent):
     def _build(self, blueprint: Blueprint) -> tuple[ChainPolicy, ChainLearner]:
         # A body with joints needs a wide low level. One that steers in a plane does not, and is quicker without.
         is_simple = blueprint.actions.discrete or blueprint.actions.size <= 2
-        self.settings.policy_kwargs.setdefault("net_arch", [128 if is_simple else 256] * 3)
+        self.settings.policy_kwargs.setdefault("net_arch", [96 if is_simple else 160] * 3)
         policy = ChainPolicy(blueprint, self.settings)
         return policy, ChainLearner(policy)
 

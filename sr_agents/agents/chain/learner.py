@@ -13,7 +13,7 @@ from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states
 from sr_agents.data.sampling import Sampler
 from sr_agents.losses import advantage_weighted_loss
-from sr_agents.planning.action_graph import exact_graph, needs_actions, smoothed_graph
+from sr_agents.planning.action_graph import coasting_share, exact_graph, needs_actions, smoothed_graph
 from sr_agents.planning.plans import Planner
 from sr_agents.planning.slow_features import full_projection, slow_projection
 from sr_agents.planning.steering_graph import steering_graph
@@ -24,6 +24,8 @@ _LOG_WEIGHT_CAP = 3.0
 _NEAR_SHARE = 0.15
 #: These rows get no subgoal, and teach what the data does anyway. `guidance` leans away from that.
 _UNGUIDED_SHARE = 0.1
+#: In steps. Data that never rests cannot teach a coasting body to stop, and it would circle its target.
+_REST_RADIUS = 1.5
 
 
 class SteeringBatch(NamedTuple):
@@ -50,8 +52,8 @@ class ChainLearner(Learner):
         if self._finite_states(data) is not None:
             return 1_000  # the graph picks the actions; the low level only serves planning=False
         # A body with more joints takes longer to learn to steer; little data would only be learned by heart.
-        needed = 2_500 * np.sqrt(min(self.policy.encoder.width, 40) * actions.size)
-        return int(np.clip(round(min(needed, len(data) / 10), -3), 1_000, 36_000))
+        needed = 1_400 * np.sqrt(min(self.policy.encoder.width, 40) * actions.size)
+        return int(np.clip(round(min(needed, len(data) / 20), -3), 1_000, 24_000))
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         policy, settings = self.policy, self.settings
@@ -66,7 +68,9 @@ class ChainLearner(Learner):
         else:
             points = policy.points_of(data.states, projection)
             graph = steering_graph(data, points, settings.max_landmarks, settings.horizon, settings.gamma, rng)
-            if needs_actions(data, points, actions, graph):
+            coasting = coasting_share(data, points, actions)
+            policy.rest_radius = 0.0 if actions.discrete else _REST_RADIUS * coasting
+            if needs_actions(data, coasting, actions, graph):
                 projection = full_projection(before, after).astype(np.float32)
                 points = policy.points_of(data.states, projection)
                 graph = smoothed_graph(data, points, actions, settings.max_landmarks, settings.gamma, rng)

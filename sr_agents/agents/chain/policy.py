@@ -1,11 +1,12 @@
 """ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 from stable_baselines3.common.utils import LinearSchedule
+from torch import nn
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
@@ -18,7 +19,7 @@ from sr_agents.planning.slow_features import MAX_COORDINATES
 from sr_agents.tasks import RewardTask
 
 _ARRIVAL = 3.0
-_DECAYING_RATE = LinearSchedule(2e-3, 5e-5, 1.0)
+_DECAYING_RATE = LinearSchedule(6e-3, 5e-5, 1.0)
 
 
 @dataclass
@@ -26,16 +27,19 @@ class ChainSettings(DeepSettings):
     #: The planner's discount. Much below this, a plan would gamble on a risky shortcut.
     gamma: float = 0.999
     learning_rate: float | Schedule = _DECAYING_RATE
-    train_freq: int = 8
+    batch_size: int = 512
+    train_freq: int = 16
     #: False sends the low level straight to the goal, or to the best reward.
     planning: bool = True
     max_landmarks: int = 1500
     #: How many of the data's steps one leg, and the way to a subgoal, may take.
-    horizon: int = 12
+    horizon: int = 16
     #: How strongly the low level prefers actions that made progress; 0 is behaviour cloning.
     temperature: float = 1.0
     #: How much the subgoal's effect on the action is amplified, as in classifier-free guidance; 1 is not at all.
     guidance: float = 2.0
+
+    default_activation: ClassVar[type[nn.Module]] = nn.SiLU
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -65,6 +69,8 @@ class ChainPolicy(Policy[ChainPlan]):
         #: (width, k) from whitened observations to slow coordinates, and (k, 8) from those to the low level's axes.
         self.projection = np.zeros((self.encoder.whitener.width, 0), np.float32)
         self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
+        #: How near the plan's end the agent goes limp, in slow coordinates.
+        self.rest_radius = 0.0
         self.to(blueprint.device)
         self._menu = action_menu(blueprint.actions)
 
@@ -100,7 +106,11 @@ class ChainPolicy(Policy[ChainPlan]):
             return self._menu[self._blended(plan, "advantages", observations, self.points_of(observations)).argmax(1)]
         encoded = encoder.of_array(observations)
         points = self.points_of(observations) if encoder.learned else encoded @ self.projection
-        offsets = plan.follow(observations, points, memory) if self.settings.planning else plan.points - points
+        if self.settings.planning:
+            offsets = plan.follow(observations, points, memory, self.rest_radius)
+        else:
+            offsets = plan.points - points
+            offsets[np.vecdot(offsets, offsets) < self.rest_radius**2] = 0
         return self._steer(encoded, offsets, rng)
 
     def _steer(self, encoded: np.ndarray, offsets: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
@@ -111,8 +121,10 @@ class ChainPolicy(Policy[ChainPlan]):
         outputs = self.run(low_level.layers, inputs.reshape(2 * n, inputs.shape[2]))
         guided, unguided = outputs[:n], outputs[n:]
         # On arrival there is nothing to amplify, and leaning away from the data's habits would push the agent off.
-        fade = np.minimum(np.vecdot(offsets, offsets)[:, None] / _ARRIVAL**2, 1)
-        return low_level.choose(guided + (self.settings.guidance - 1) * fade * (guided - unguided), rng)
+        squared_gaps = np.vecdot(offsets, offsets)[:, None]
+        fade = np.minimum(squared_gaps / _ARRIVAL**2, 1)
+        outputs = guided + (self.settings.guidance - 1) * fade * (guided - unguided)
+        return low_level.choose(outputs if low_level.discrete else outputs * (squared_gaps > 0), rng)
 
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return self._blended(plan, "values", observations, self.points_of(observations))
@@ -141,10 +153,11 @@ class ChainPolicy(Policy[ChainPlan]):
 
     def tables(self) -> dict[str, np.ndarray]:
         graph = self.planner.graph.to_tables() if self.axes.size else {}
-        return {"projection": self.projection, "axes": self.axes} | graph
+        return {"projection": self.projection, "axes": self.axes, "rest_radius": np.array(self.rest_radius)} | graph
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         if tables:
             self.projection, self.axes = tables.pop("projection"), tables.pop("axes")
+            self.rest_radius = float(tables.pop("rest_radius"))
         if tables:
             self.planner = Planner(LandmarkGraph.from_tables(tables, self.blueprint.observations.layout))
