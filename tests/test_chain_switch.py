@@ -44,7 +44,7 @@ class Plane(gym.Env):
         return self.observe(self.position), 0.0, self.at(self.position) == "L", False, {}
 
 
-def train(env, steps=400):
+def train(env, steps=400, transitions=20_000):
     rng, heading = np.random.default_rng(0), np.zeros(2)
 
     def wander(_):
@@ -52,7 +52,7 @@ def train(env, steps=400):
             heading[:] = rng.uniform(-1, 1, 2)
         return np.clip(heading + 0.2 * rng.normal(size=2), -1, 1)
 
-    data = Dataset.collect(gym.wrappers.TimeLimit(env, 100), 20_000, wander, seed=0)
+    data = Dataset.collect(gym.wrappers.TimeLimit(env, 100), transitions, wander, seed=0)
     return ChainSwitch("MlpPolicy", env, **SMALL).learn_offline(data, steps)
 
 
@@ -123,6 +123,39 @@ def test_lava_and_teleports_are_avoided(hazard):
     env = Plane(["#######", f"#..{hazard}..#", "#.###.#", "#.....#", "#######"])
     path = drive(train(env).set_task(goal=[1.0, 5.0]), env, (1, 1))
     assert ends_at(path, (1, 5)) and path[:, 0].max() > 2.5
+
+
+def test_a_teleport_that_is_the_only_way_is_taken():
+    env = Plane(["#######", "#.....#", "#######", "#....T#", "#######"])
+    assert ends_at(drive(train(env).set_task(goal=[1.0, 5.0]), env, (3, 1), 200), (1, 5))
+
+
+def test_a_long_safe_way_to_a_goal_beats_a_gamble():
+    class Gamble(Plane):
+        def step(self, action):
+            observation, *rest = super().step(action)
+            if (self.position == 1).all() and self.np_random.random() < 0.2:
+                self.position = np.array([5.0, 1.0])
+            return self.observe(self.position), *rest
+
+    wall = "#" * 24
+    env = Gamble([wall, f"#{'.' * 22}#", f"{'#' * 22}.#", f"#T{'.' * 21}#", wall, f"#.{'#' * 22}", wall])
+    path = drive(train(env, transitions=100_000).set_task(goal=[1.0, 2.0]), env, (3, 3), 600)
+    assert ends_at(path, (1, 2)) and path[:, 1].max() > 21
+
+
+def test_a_body_that_coasts_goes_limp_on_arrival_and_one_that_does_not_keeps_steering(hairpin):
+    class Coasting(Plane):
+        velocity = np.zeros(2)
+
+        def step(self, action):
+            self.velocity = 0.8 * self.velocity + 0.2 * action
+            return super().step(self.velocity)
+
+    model = train(Coasting(HAIRPIN)).set_task(goal=[1.0, 4.0])
+    assert not model.predict([1.0, 4.01], deterministic=True)[0].any()
+    assert model.predict([1.0, 4.5], deterministic=True)[0][1] < -0.3
+    assert hairpin.set_task(goal=[1.0, 4.0]).predict([1.0, 4.05], deterministic=True)[0][1] < 0
 
 
 def test_a_blocked_way_is_given_up_for_the_episode(two_ways):

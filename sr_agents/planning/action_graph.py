@@ -95,4 +95,6 @@ def _graph(
     order = np.argsort(source, kind="stable")
     paid = evidence @ data.rewards
     choices = (source[order], target[order], action[order], paid[order], outcomes[order], occupancy[order])
-    return LandmarkGraph(observations, points, terminal, ~terminal, *choices, spacing, spacing, gamma)
+    return LandmarkGraph(
+        observations, points, terminal, np.zeros(n, bool), ~terminal, *choices, spacing, spacing, gamma
+    )

@@ -28,8 +28,9 @@ class LandmarkGraph:
     #: (K, ...) a real observation for each landmark, and (K, k) its slow coordinates.
     observations: np.ndarray
     points: np.ndarray
-    #: (K,) whether arriving ends the episode, and whether the data suggests that the agent can stay.
+    #: (K,) whether arriving ends the episode, whether a jump follows, and whether the data suggests that one can stay.
     terminal: np.ndarray
+    brink: np.ndarray
     holdable: np.ndarray
     #: (C,) where each choice starts and aims, and its action, or -1 where the low level steers.
     source: np.ndarray
@@ -63,6 +64,11 @@ class LandmarkGraph:
     def reach(self) -> float:
         """How far from a landmark the data still says something."""
         return self.look_ahead + 2 * self.spacing
+
+    @cached_property
+    def is_risky(self) -> bool:
+        """Whether some leg may end in a termination or a jump."""
+        return not self.n_actions and bool((self.terminal | self.brink).any())
 
     @cached_property
     def choices(self) -> Choices:
@@ -104,7 +110,7 @@ class LandmarkGraph:
         return np.array([self._by_bytes.get(key, -1) for key in row_bytes(observations).tolist()])
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
-        """The nearest landmark that an episode can go on from."""
+        """The nearest landmark that the agent can steer from."""
         if len(points) > 4:
             return self._open[self._tree.query(points, workers=-1 if len(points) > 10_000 else 1)[1]]
         # For a few rows, one product is quicker than a call into the tree.
@@ -119,7 +125,7 @@ class LandmarkGraph:
 
     @cached_property
     def _open(self) -> np.ndarray:
-        return np.flatnonzero(~self.terminal)
+        return np.flatnonzero(~self.terminal & ~self.brink)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -73,7 +73,7 @@ class ChainPlan:
             return [f"The goal {_OUTSIDE}"]
         else:
             what, reached = "goal", values > 0
-        cut_off = float(np.mean(~reached[~graph.terminal]))
+        cut_off = float(np.mean(~reached[~graph.terminal & ~graph.brink]))
         if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
             return []
         cause = ", or a termination cuts it off" if graph.terminal.any() else ""

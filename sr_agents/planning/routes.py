@@ -11,6 +11,8 @@ from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
 _OVERSHOOT = 2.0
+#: Arriving matters more than haste, so on the way to a goal, time counts for this share of what it does for a reward.
+_GOAL_HASTE = 0.05
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,27 @@ class Route:
     aim: np.ndarray
 
 
-def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, ...] = ()) -> Route:
+def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, ...] = (), haste: float = 1.0) -> Route:
+    """`avoided` and `haste` change the way taken, and not the values."""
     rewards = paid.of_choices(graph)
     solution = solve(graph.choices, rewards)
     best = solution.best
-    if avoided:
+    if avoided or haste < 1:
         # A leg that ends near a place the agent failed to reach may fail too, and leave it with ordinary rewards.
         gaps = np.linalg.norm(graph.points[:, None] - graph.points[list(avoided)], axis=2)
         works = (_CHANCE_AFTER_FAILURE ** (gaps <= graph.look_ahead).sum(axis=1))[graph.target]
         works[graph.target == graph.source] = 1
         stranded = min(np.median(paid.passing) / (1 - graph.gamma), solution.values.min())
         rewards += (1 - works) * graph.outcomes.sum(axis=1) * stranded
-        best = solve(Choices(graph.source, sparse.diags_array(works) @ graph.outcomes), rewards).best
+        discount = 1 - (1 - graph.gamma) * graph.occupancy.sum(axis=1)
+        scale = works**haste * discount.clip(1e-12) ** (haste - 1)
+        best = solve(Choices(graph.source, sparse.diags_array(scale) @ graph.outcomes), rewards).best
     return Route(solution.values, _advantages(graph, rewards, solution), *_subgoals(graph, best, paid.spots))
 
 
 def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()) -> Route:
     """The route to a landmark. From where the data shows no way there, it leads as near as it can."""
-    route = plan_route(graph, goal_rewards(graph, goal), avoided)
+    route = plan_route(graph, goal_rewards(graph, goal), avoided, _GOAL_HASTE if graph.is_risky else 1.0)
     cut_off = (route.values <= 0) & ~graph.terminal
     if not cut_off.any():
         return route
@@ -71,8 +76,8 @@ def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tupl
     for _ in range(int(np.ceil(graph.look_ahead))):
         onward = travelled + leg[subgoal] / 2 < graph.look_ahead
         subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
-    is_final = following[subgoal] == subgoal
+    is_final = (following[subgoal] == subgoal) & ~graph.brink[subgoal]
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    # A terminal landmark lies on the very edge of where episodes end, so the agent aims a little past it.
-    ahead = graph.terminal[subgoal, None] * (aim - graph.points)
+    # These landmarks lie on the very edge of where episodes end or jump, so the agent aims a little past them.
+    ahead = (graph.terminal | graph.brink)[subgoal, None] * (aim - graph.points)
     return subgoal, is_final, aim + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)

@@ -48,34 +48,38 @@ def steering_graph(
     is_end = is_end[rows]
     jumps, moves, brisk = _kinds_of_step(path, linked)
 
-    # Landmarks come from states that were moving, so none is a fallen robot. Terminal states get their own.
+    # Landmarks come from states that were moving, so none is a fallen robot. Ends and jumps' brinks get their own.
+    is_edge = is_end | jumps
     most = min(max_landmarks, int(brisk.sum()) // STATES_PER_LANDMARK)
-    seeds = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
-    end_seeds = spread(path, np.flatnonzero(is_end), _FEWEST_LANDMARKS, max_landmarks // 10, rng)
-    landmark, spacing = _nearest(path[seeds], path, brisk)
-    if len(end_seeds):
-        landmark[is_end] = len(seeds) + KDTree(path[end_seeds]).query(path[is_end])[1]
-    chosen = np.r_[seeds, end_seeds]
-    n, terminal = len(chosen), np.arange(len(chosen)) >= len(seeds)
+    chosen = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
+    landmark, spacing = _nearest(path[chosen], path, brisk)
+    for members, fewest in ((is_end, _FEWEST_LANDMARKS), (jumps, 1)):
+        if members.any():
+            seeds = spread(path, np.flatnonzero(members), fewest, max_landmarks // 10, rng)
+            landmark[members] = len(chosen) + KDTree(path[seeds]).query(path[members])[1]
+            chosen = np.r_[chosen, seeds]
+    n, terminal, brink = len(chosen), is_end[chosen], jumps[chosen]
 
     holdable = _holdable(path, landmark, moves, n) | terminal
     reach, flowing = _travel(path, moves, brisk, horizon)
     look_ahead = max(reach, spacing)
 
     is_last = (landmark != np.roll(landmark, -1)) | ~moves
-    by_chance = (jumps | (linked & np.roll(is_end, -1)))[is_last]
+    by_chance = (jumps | (linked & np.roll(is_edge, -1)))[is_last]
     visits = _Visits(landmark[is_last], np.flatnonzero(np.roll(is_last, 1)), moves[is_last], by_chance)
     n_visits = np.bincount(visits.landmark[linked[is_last]], minlength=n).clip(1)
     # A jump or a termination is chance, not choice: every choice at a landmark runs its risk.
     ends = np.flatnonzero(by_chance)
-    chance = summed(visits.landmark[ends], visits.landmark[ends + 1], 1 / n_visits[visits.landmark[ends]], (n, n))
+    pooling = _pooling(path[chosen], brink, look_ahead)
+    chance = pooling @ summed(visits.landmark[ends], visits.landmark[ends + 1], 1.0, (n, n))
+    chance = sparse.diags_array(1 / (pooling @ n_visits)) @ chance
     risk = chance.sum(axis=1).clip(0, 1)
 
     source, target, share, passed = _legs(visits, n_visits, risk > _RISKY, horizon)
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
-    thinness = _thinness(path[chosen], flowing, look_ahead) * ~terminal
+    thinness = _thinness(path[chosen], flowing, look_ahead) * ~is_edge[chosen]
     length *= 1 + _SLOWING_PER_NAT_OF_THINNESS * (passed @ thinness + thinness[target]) / 2
-    duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(terminal, 1, horizon)]
+    duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(is_edge[chosen], 1, horizon)]
     source, target = np.r_[source, np.arange(n)], np.r_[target, np.arange(n)]
     discount = gamma**duration
     arriving = summed(np.arange(len(source)), target, (1 - risk[source]) * ~terminal[source], (len(source), n))
@@ -87,6 +91,7 @@ def steering_graph(
         data.states[rows[chosen]],
         path[chosen],
         terminal,
+        brink,
         holdable,
         source[order],
         target[order],
@@ -128,6 +133,14 @@ def _nearest(landmarks: np.ndarray, path: np.ndarray, brisk: np.ndarray) -> tupl
     for rows in _blocks(len(path)):
         distances[rows], nearest[rows] = tree.query(path.take(rows, 0), workers=-1)
     return nearest, 2 * float(np.median(distances[brisk], overwrite_input=True))
+
+
+def _pooling(landmarks: np.ndarray, brink: np.ndarray, radius: float) -> sparse.csr_array:
+    """(K, K) whose evidence each landmark uses. Neighbouring brinks share it, or a plan would seek the luckiest."""
+    members = np.flatnonzero(brink)
+    first, second = members[KDTree(landmarks[members]).query_pairs(radius, output_type="ndarray")].T
+    own = np.arange(len(landmarks))
+    return summed(np.r_[own, first, second], np.r_[own, second, first], 1.0, (len(own), len(own)))
 
 
 def _walks(visits: _Visits, risky: np.ndarray, horizon: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
