@@ -133,7 +133,7 @@ def test_a_teleport_that_is_the_only_way_is_taken():
 def test_a_long_safe_way_to_a_goal_beats_a_gamble():
     class Gamble(Plane):
         def step(self, action):
-            observation, *rest = super().step(action)
+            _, *rest = super().step(action)
             if (self.position == 1).all() and self.np_random.random() < 0.2:
                 self.position = np.array([5.0, 1.0])
             return self.observe(self.position), *rest
