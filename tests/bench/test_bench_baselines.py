@@ -38,6 +38,6 @@ def test_hiqls_value_on_a_ring_is_the_discount_to_the_power_of_the_distance():
     states, steps = np.arange(6), np.arange(600)
     data = Dataset.from_arrays(observations=steps % 6, actions=0 * steps, terminals=steps == 599)
     env = SpacesOnly(gym.spaces.Discrete(6), gym.spaces.Discrete(2))
-    model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, **SMALL).learn_offline(data, 600)
+    model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, **SMALL).learn_offline(data, 2000)
     values = np.array([model.set_task(goal=goal).value(states) for goal in states])
     assert values == pytest.approx(0.8 ** ((states[:, None] - states) % 6), abs=0.03)

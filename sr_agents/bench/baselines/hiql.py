@@ -1,7 +1,7 @@
 """Goal-conditioned behaviour cloning, and HIQL (Park et al. 2023) in its form whose subgoals are whole states.
 
-Both reach goals only. Given a reward, they head for the sample state that pays most. The sizes, learning rate and
-multi-step targets suit minutes on a CPU; the goal sampling, expectile and temperatures are OGBench's.
+Both reach goals only. Given a reward, they head for the sample state that pays most. The goal sampling and the expectile
+are OGBench's. The rest, such as training HIQL's three networks one after another, was tuned for minutes on a CPU.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.agents.loop import phase_at
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.updates import Target
 from sr_agents.bench.baselines.goal_policies import CloningSettings, GoalPolicy, HierarchicalPolicy, HIQLSettings, pair
@@ -48,7 +49,7 @@ class CloningLearner(Learner):
 
     @property
     def phases(self) -> list[Phase]:
-        return [Phase("low_level", 1.0, self.sample_actions, self.update_actors)]
+        return [Phase("low_level", 1.0, self.sample_actions, self.update_low_level)]
 
     def default_budget(self, data: Dataset) -> int:
         return 20_000
@@ -67,7 +68,7 @@ class CloningLearner(Learner):
         later = (self.state_after(sampler, index, steps) for steps in (to_goal, 1, to_subgoal))
         return ActorBatch(self.policy.whitener(sampler.observations(index)), sampler.actions(index), *later)
 
-    def update_actors(self, batch: ActorBatch) -> Metrics:
+    def update_low_level(self, batch: ActorBatch) -> Metrics:
         log_likelihood = self.policy.low_level.log_likelihood(pair(batch.states, batch.goals), batch.actions)
         return {"low_level_loss": self.descents["low_level"].step(-log_likelihood.mean())}
 
@@ -85,12 +86,22 @@ class HIQLLearner(CloningLearner):
 
     @property
     def phases(self) -> list[Phase]:
+        low = self.settings.low_level_share
         return [
-            Phase("all", 1.0, lambda sampler: (self.sample_values(sampler), self.sample_actions(sampler)), self.update)
+            Phase("value", 0.55 * (1 - low), self.sample_values, self.update_value),
+            Phase("high_level", 0.45 * (1 - low), self.sample_actions, self.update_high_level),
+            Phase("low_level", low, self.sample_actions, self.update_low_level),
         ]
 
-    def update(self, batches: tuple[ValueBatch, ActorBatch]) -> Metrics:
-        return {**self.update_value(batches[0]), **self.update_actors(batches[1])}
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        super().fit(data, rng)
+        index = rng.integers(len(data), size=10_000)
+        before, after = (
+            self.policy.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows)
+        )
+        pace = np.abs(after - before).mean(0)
+        pace[pace == 0] = 1
+        self.policy.stride.copy_(torch.from_numpy(pace * self.settings.subgoal_steps / 2))
 
     def sample_values(self, sampler: Sampler) -> ValueBatch:
         settings, n = self.settings, self.settings.batch_size
@@ -114,22 +125,27 @@ class HIQLLearner(CloningLearner):
         self.target.follow(self.settings.tau, 1)
         return {"value_loss": loss}
 
-    def update_actors(self, batch: ActorBatch) -> Metrics:
-        policy, (states, actions, goals, next_states, subgoals) = self.policy, batch
-        to_subgoal, to_goal = pair(states, subgoals), pair(states, goals)
-        with torch.no_grad():
-            inputs = torch.cat([to_subgoal, to_goal, pair(next_states, subgoals), pair(subgoals, goals)])
-            before, after = policy.critic(inputs).view(2, 2, -1) / (1 - self.settings.gamma)
-        log_likelihoods = {
-            "low_level": policy.low_level.log_likelihood(to_subgoal, actions),
-            "high_level": -0.5 * (states + policy.high_level(to_goal) - subgoals).square().sum(1),
-        }
-        return {
-            f"{name}_loss": self.descents[name].step(
-                advantage_weighted_loss(log_likelihood, advantage, self.settings.temperature, _LOG_WEIGHT_CAP)
-            )
-            for (name, log_likelihood), advantage in zip(log_likelihoods.items(), after - before, strict=True)
-        }
+    def update_high_level(self, batch: ActorBatch) -> Metrics:
+        proposed = self.policy.high_level(pair(batch.states, batch.goals))
+        log_likelihood = -0.5 * (proposed - self._offsets(batch)).square().sum(1)
+        advantage = self._steps_gained(batch.states, batch.subgoals, batch.goals)
+        loss = advantage_weighted_loss(log_likelihood, advantage, self.settings.temperature, _LOG_WEIGHT_CAP)
+        return {"high_level_loss": self.descents["high_level"].step(loss)}
+
+    def update_low_level(self, batch: ActorBatch) -> Metrics:
+        inputs = torch.cat([batch.states, self._offsets(batch)], 1)
+        log_likelihood = self.policy.low_level.log_likelihood(inputs, batch.actions)
+        advantage = self._steps_gained(batch.states, batch.next_states, batch.subgoals)
+        loss = advantage_weighted_loss(log_likelihood, advantage, self.settings.temperature, _LOG_WEIGHT_CAP)
+        return {"low_level_loss": self.descents["low_level"].step(loss)}
+
+    def _offsets(self, batch: ActorBatch) -> Tensor:
+        return (batch.subgoals - batch.states) / self.policy.stride
+
+    @torch.no_grad()
+    def _steps_gained(self, before: Tensor, after: Tensor, goals: Tensor) -> Tensor:
+        values = self.policy.critic(pair(torch.cat([before, after]), goals.repeat(2, 1))).view(2, -1)
+        return (values[1] - values[0]) / (1 - self.settings.gamma)
 
 
 class GCBC(Agent):
@@ -147,6 +163,12 @@ class HIQL(Agent):
     def _build(self, blueprint: Blueprint) -> tuple[GoalPolicy, Learner]:
         policy = HierarchicalPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, HIQLLearner(policy)
+
+    def _setup_lr_schedule(self) -> None:
+        """The schedule runs once in each phase."""
+        super()._setup_lr_schedule()
+        schedule = self.lr_schedule
+        self.lr_schedule = lambda remaining: schedule(phase_at(self.learner.phases, 1 - remaining)[1])
 
     def subgoal(self, observation: np.ndarray) -> np.ndarray:
         """The high level's proposal, for observations that are vectors."""
