@@ -10,7 +10,8 @@ from sr_agents.tasks import RewardTask
 
 #: Holding a point earns the mean reward within about this many steps of it, since no controller stays put exactly.
 _WOBBLE = 1.5
-_NEIGHBOURS = 64
+#: Enough to see a plateau's edge from a few steps inside it, even where the samples are dense.
+_NEIGHBOURS = 256
 _BEST_SAMPLES = 256
 _UNLABELLED_WINS = "States with no label pay 0, which no label beats, so the agent may seek them; shift the rewards up."
 

@@ -30,7 +30,7 @@ def test_cloning_reaches_far_goals_on_goal_seeking_data():
 def test_hiql_goes_round_a_wall():
     env = gym.make("SR/GridWorld-v0", layout="....\n###.\n....", obs_type="coords", max_episode_steps=20)
     data = Dataset.collect(env, 5000, seeking(env, 0), 0)
-    model = HIQL("MlpPolicy", env, gamma=0.9, n_steps=2, subgoal_steps=2, **SMALL).learn_offline(data, 1000)
+    model = HIQL("MlpPolicy", env, gamma=0.9, n_steps=2, subgoal_steps=2, **SMALL).learn_offline(data, 2500)
     assert success_rate(far_grid_goals(model, env, 10)) == 1
 
 

@@ -71,7 +71,7 @@ class GoalPolicy(Policy[np.ndarray]):
 
 
 class HierarchicalPolicy(GoalPolicy):
-    #: The unit of a subgoal's offset, in proportion to each entry's change in a step. Quick joints then count for little.
+    #: The unit of a subgoal's offset, in proportion to each entry's change in a step, so that joints count for little.
     stride: Tensor
 
     def __init__(self, blueprint: Blueprint, settings: HIQLSettings) -> None:

@@ -1,6 +1,6 @@
 """Goal-conditioned behaviour cloning, and HIQL (Park et al. 2023) in its form whose subgoals are whole states.
 
-Both reach goals only. Given a reward, they head for the sample state that pays most. The goal sampling and the expectile
+Both reach goals only. Given a reward, they head for the sample state that pays most. The goal sampling and expectile
 are OGBench's. The rest, such as training HIQL's three networks one after another, was tuned for minutes on a CPU.
 """
 
