@@ -158,6 +158,21 @@ def test_a_body_that_coasts_goes_limp_on_arrival_and_one_that_does_not_keeps_ste
     assert hairpin.set_task(goal=[1.0, 4.0]).predict([1.0, 4.05], deterministic=True)[0][1] < 0
 
 
+def test_a_route_keeps_to_where_the_data_is_thick():
+    # Arcs round a corner at the origin. Their radii are spread about 20, so the shortest is at the thin inner fringe.
+    rng = np.random.default_rng(0)
+    radii, angles = rng.normal(20, 3, (1500, 1)) + rng.normal(0, 0.3, (1500, 60)).cumsum(1), np.linspace(0, np.pi, 60)
+    positions = np.stack([radii * np.cos(angles), radii * np.sin(angles)], -1)
+    steps = np.diff(positions, axis=1, append=positions[:, -1:]).reshape(-1, 2) / 3
+    ends = np.arange(len(steps)) % 60 == 59
+    data = Dataset.from_arrays(observations=positions.reshape(-1, 2), actions=steps.clip(-1, 1), terminals=ends)
+    model = ChainSwitch("MlpPolicy", Plane(HAIRPIN), **SMALL).learn_offline(data, 1).set_task(goal=[-20.0, 0.0])
+    route = [np.array([20.0, 0.0])]
+    for _ in range(6):
+        route.append(model.subgoal(route[-1]))
+    assert route[-1].tolist() == [-20, 0] and np.linalg.norm(route, axis=1).min() > 17
+
+
 def test_a_blocked_way_is_given_up_for_the_episode(two_ways):
     blocked = Plane(["#######", "#..#..#", "#.###.#", "#.....#", "#######"])
     two_ways.set_task(goal=[1.0, 5.0])

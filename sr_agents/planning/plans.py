@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -31,24 +31,27 @@ class ChainPlan:
 
     def guide(self, landmarks: np.ndarray, memory: np.ndarray | None = None) -> Route:
         """What the plan says at each row's landmark. `landmarks` may run through the rows several times."""
-        avoided = np.zeros((len(landmarks), 0)) if memory is None else memory[:, AVOIDED:]
-        if len(self.destinations) == 1 and not np.count_nonzero(avoided):
-            route = self.route(self.destinations.item(), ())
-            columns = {name: column.take(landmarks, 0) for name, column in vars(route).items()}
-        else:
-            columns = self._look_up_rows(landmarks, avoided)
+        table, starts = self._table
+        places = (landmarks.reshape(-1, len(starts)) + starts).ravel()
+        columns = {name: column.take(places, 0) for name, column in table.items()}
+        if memory is not None and np.count_nonzero(memory[:, AVOIDED]):
+            for row in np.flatnonzero(memory[:, AVOIDED]):
+                avoided = tuple(int(landmark) - 1 for landmark in memory[row, AVOIDED:] if landmark)
+                detour = self.route(self.destinations.item(row % len(starts)), avoided)
+                for name, column in vars(detour).items():
+                    columns[name][row] = column[landmarks[row]]
         if self.goals is not None and np.count_nonzero(columns["is_final"]):
             aims = columns["aim"].reshape(-1, *self.points.shape)
             np.copyto(aims, self.points, where=columns["is_final"].reshape(len(aims), -1, 1))
         return Route(**columns)
 
-    def _look_up_rows(self, landmarks: np.ndarray, avoided: np.ndarray) -> dict[str, np.ndarray]:
-        detours: list[tuple[int, ...]] = [()] * len(landmarks)
-        for row in np.flatnonzero(avoided.any(axis=1)):
-            detours[row] = tuple(int(landmark) - 1 for landmark in avoided[row] if landmark)
-        destinations = self.destinations.tolist() * (len(landmarks) // len(self.destinations))
-        rows = list(zip(map(vars, map(self.route, destinations, detours)), landmarks.tolist(), strict=True))
-        return {name: np.array([route[name][landmark] for route, landmark in rows]) for name in rows[0][0]}
+    @cached_property
+    def _table(self) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The distinct routes' columns end to end, and where each destination's route starts in them."""
+        distinct, numbers = np.unique(self.destinations, return_inverse=True)
+        routes = [vars(self.route(destination, ())) for destination in distinct.tolist()]
+        table = {name: np.concatenate([route[name] for route in routes]) for name in routes[0]}
+        return table, numbers * len(self.graph)
 
     def follow(
         self, observations: np.ndarray, points: np.ndarray, memory: np.ndarray, near_enough: float

@@ -24,7 +24,7 @@ _DECAYING_RATE = LinearSchedule(6e-3, 5e-5, 1.0)
 
 @dataclass
 class ChainSettings(DeepSettings):
-    #: The planner's discount. Much below this, a plan would gamble on a risky shortcut.
+    #: The planner's discount. It suits episodes of about 1,000 steps.
     gamma: float = 0.999
     learning_rate: float | Schedule = _DECAYING_RATE
     batch_size: int = 512
