@@ -26,8 +26,9 @@ def steps_to_goal(envs, seed):
     Episodes take turns among `envs`, each with a table of its own.
     """
     rng, steps = np.random.default_rng(seed), 0
-    tables = [np.zeros((env.observation_space.n, env.action_space.n)) for env in envs]
-    for env, q in cycle(zip(envs, tables, strict=True)):
+    turns = cycle((env, np.zeros((env.observation_space.n, env.action_space.n))) for env in envs)
+    while True:
+        env, q = next(turns)
         (state, _), truncated = env.reset(), False
         while not truncated:
             candidates = np.flatnonzero((q[state] == q[state].max()) | (rng.random() < 0.1))
@@ -38,7 +39,6 @@ def steps_to_goal(envs, seed):
                 return steps
             q[state, action] += 0.5 * (reward + 0.9 * q[arrival].max() - q[state, action])
             state = arrival
-    raise ValueError("Give at least one env.")
 
 
 def compare(name, start, goal, options, n_seeds):

@@ -16,12 +16,8 @@ def rooms(cells, n_envs):
 
 
 def main():
-    specialists = [
-        PPO("MlpPolicy", rooms([cell], 8), n_steps=64, batch_size=256, learning_rate=3e-3, gamma=0.9, seed=0).learn(
-            8000
-        )
-        for cell in CORNERS
-    ]
+    settings = {"n_steps": 64, "batch_size": 256, "learning_rate": 3e-3, "gamma": 0.9, "seed": 0}
+    specialists = [PPO("MlpPolicy", rooms([cell], 8), **settings).learn(8000) for cell in CORNERS]
 
     # The router sees only a random walk, with no rewards.
     empty_room = gym.make("SR/GridWorld-v0", **ROOM)

@@ -39,7 +39,7 @@ def policy_values(
     """The value (n_states,) of following `policy`."""
     require_discount(gamma)
     mdp = as_mdp(transitions)
-    paid = (_action_probabilities(policy, mdp) * _action_rewards(rewards, mdp)).sum(axis=1)
+    paid = (_action_probabilities(policy, mdp) * action_rewards(rewards, mdp)).sum(axis=1)
     return np.linalg.solve(np.eye(len(mdp)) - gamma * policy_transitions(mdp, policy), paid)
 
 
@@ -104,10 +104,11 @@ def discounted_choices(mdp: np.ndarray, gamma: float) -> Choices:
 
 
 def _optimum(mdp: np.ndarray, rewards: ArrayLike, gamma: float) -> Solution:
-    return solve(discounted_choices(mdp, gamma), _action_rewards(rewards, mdp).ravel())
+    return solve(discounted_choices(mdp, gamma), action_rewards(rewards, mdp).ravel())
 
 
-def _action_rewards(rewards: ArrayLike, mdp: np.ndarray) -> np.ndarray:
+def action_rewards(rewards: ArrayLike, mdp: np.ndarray) -> np.ndarray:
+    """Check `rewards` and return them as (n_states, n_actions)."""
     paid = np.asarray(rewards, dtype=np.float64)
     if paid.shape not in (mdp.shape[:1], mdp.shape[:2]) or not np.isfinite(paid).all():
         raise ValueError(f"rewards of shape {paid.shape} must be finite, of shape {mdp.shape[:1]} or {mdp.shape[:2]}.")

@@ -115,9 +115,8 @@ class EmpiricalModel:
     def first_arrivals(self, rows: np.ndarray, terminating: bool) -> np.ndarray:
         """The chance (len(rows) * n_actions, n_states) of each next state, with or without the episode ending."""
         pairs = (rows[:, None] * self.shape[1] + np.arange(self.shape[1])).ravel()
-        return self._matrix(self._pairs, self._chances, self.terminated == terminating, self.tries.size)[
-            pairs
-        ].toarray()
+        chances = self._matrix(self._pairs, self._chances, self.terminated == terminating, self.tries.size)
+        return chances[pairs].toarray()
 
     def visits_after(self, arrivals: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
         """`arrivals @ M` (m, n_states), for the SR of taking `actions`, or with None that of the data's policy."""

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sr_agents import formulas
 from sr_agents.solver import Choices, factorize, solve
-from sr_agents.tabular.exact import as_mdp, discounted_choices, policy_values, successor_matrix
+from sr_agents.tabular.exact import action_rewards, as_mdp, discounted_choices, policy_values, successor_matrix
 
 
 def subgoal_policy(transitions: ArrayLike, subgoal: int, gamma: float) -> np.ndarray:
@@ -50,7 +50,7 @@ def switching_advantages(
     mdp = as_mdp(transitions)
     task_values = policy_values(mdp, rewards, gamma, policy)
     choices, n_states = discounted_choices(mdp, gamma), len(mdp)
-    paid = np.broadcast_to(np.reshape(rewards, (n_states, -1)), mdp.shape[:2]).ravel()
+    paid = action_rewards(rewards, mdp).ravel()
     advantages = np.empty((n_states, n_states))
     for subgoal in range(n_states):
         seeking = _seeking_choices(choices, subgoal)

@@ -91,17 +91,15 @@ class PaperLearner(TwoStageLearner):
             returns = rewards + gamma * next_values(latents)
             weights = losses.expectile_weights(returns - values, settings.expectile)
             advantage = next_values(actor_latents) - (policy.forward_of(states, actor_latents) * actor_latents).sum(1)
+        target_features = mixed_targets(futures, features)
         terms = {
-            "measure_loss": losses.sampled_measure_loss(
-                forward, target, mixed_targets(futures, features), hits, weights
-            ),
+            "measure_loss": losses.sampled_measure_loss(forward, target, target_features, hits, weights),
             "orthonormality_loss": losses.orthonormality_loss(features),
         }
         # The preset has neither of these two.
         if settings.value_weight:
-            target_returns = rewards + (
-                (target + (0 if final is None else gamma * ends[:, None] * final)) * latents
-            ).sum(1)
+            onward = target if final is None else target + gamma * ends[:, None] * final
+            target_returns = rewards + (onward * latents).sum(1)
             terms["value_loss"] = losses.value_loss((forward * latents).sum(2), target_returns, weights)
         if settings.smoothness_weight:
             terms["smoothness_loss"] = losses.smoothness_loss(features, policy.backward_map(next_states))

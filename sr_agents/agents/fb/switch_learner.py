@@ -50,7 +50,7 @@ class TwoStageLearner(LatentLearner):
     def sample_stage_1(self, sampler: Sampler) -> Any: ...
 
     @abstractmethod
-    def update_stage_1(self, batch: Any) -> Metrics: ...
+    def update_stage_1(self, batch: Any, /) -> Metrics: ...
 
     @abstractmethod
     def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
@@ -85,10 +85,8 @@ class TwoStageLearner(LatentLearner):
         temperature, cap = self.settings.low_temperature, self.log_weight_cap
         # Online, stage 2 runs alongside and keeps up.
         policy.high_level_ready &= not self.offline and self.settings.high_level == "learned"
-        loss = losses.advantage_weighted_loss(weighted, advantage, temperature, cap) - sum(
-            each.mean() for each in plain
-        )
-        return self.descents["low level"].step(loss)
+        loss = losses.advantage_weighted_loss(weighted, advantage, temperature, cap)
+        return self.descents["low level"].step(loss - sum(each.mean() for each in plain))
 
     def sample_stage_2(self, sampler: Sampler) -> Subgoals:
         settings = self.settings
@@ -128,8 +126,8 @@ class CpuLearner(TwoStageLearner):
     def sample_stage_1(self, sampler: Sampler) -> Steps:
         return self.sample_steps(sampler)
 
-    def update_stage_1(self, batch: Steps) -> Metrics:
-        policy, steps, embedded = self.policy, batch, self.embed(batch)
+    def update_stage_1(self, steps: Steps) -> Metrics:
+        policy, embedded = self.policy, self.embed(steps)
         states, latents = embedded.states, embedded.latents
         with torch.no_grad():
             both = torch.cat([states, embedded.next_states])

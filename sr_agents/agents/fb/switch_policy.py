@@ -17,7 +17,7 @@ from sr_agents.networks import mlp
 
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
 _MAX_CANDIDATES = 20_000
-_ROWS_PER_CHUNK, _MANY_ROWS = 512, 64
+_MANY_ROWS = 64
 _FADED_COSINE = 0.35
 #: A reward says how to behave on the way. A goal does not, and from afar its `z` is less reliable than a subgoal's.
 _GOAL_BLEND = 0.3
@@ -126,8 +126,7 @@ class SwitchPolicy(LatentPolicy):
         features = plan.candidate_features
         inputs = self.acting_inputs(plan, observations)
         latents = self.run(self.high_level, inputs) if self.switches else inputs[:, -self.d :]
-        chunks = np.split(latents, range(_ROWS_PER_CHUNK, len(latents), _ROWS_PER_CHUNK))
-        return candidates[np.concatenate([(chunk @ features.T).argmax(1) for chunk in chunks])]
+        return candidates[self.run.in_chunks(lambda chunk: (chunk @ features.T).argmax(1), latents)]
 
     def switching_terms_of(
         self, plan: LatentPlan, observations: np.ndarray, subgoals: np.ndarray

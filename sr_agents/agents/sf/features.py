@@ -105,8 +105,8 @@ class Features(nn.Module):
         return self.in_chunks(self.of_states, observations)
 
     def in_chunks(self, network: Callable[[Tensor], Tensor], observations: np.ndarray) -> Tensor:
-        chunks = (observations[start : start + _CHUNK] for start in range(0, len(observations), _CHUNK))
-        return torch.cat([network(to_tensor(chunk, self.blueprint.device)) for chunk in chunks])
+        """`network` on any number of observations. Unlike with `Runner`, the result stays a tensor on the device."""
+        return torch.cat([network(chunk) for chunk in to_tensor(observations, self.blueprint.device).split(_CHUNK)])
 
     def of_goals(self, observations: np.ndarray) -> Tensor:
         """(n, d), the learned features alone."""
@@ -129,6 +129,10 @@ class Features(nn.Module):
         weights = weights.clone()
         weights[:, self.constant] *= self.terminates
         return weights
+
+    def constant_return(self, weights: Tensor, gamma: float) -> Tensor:
+        """(n, 1): the discounted sum of what `decisive` leaves out."""
+        return (weights - self.decisive(weights)).sum(1, keepdim=True) / (1 - gamma)
 
     def public(self, observations: np.ndarray) -> Tensor:
         """The user's features in their own units, or else the learned ones."""

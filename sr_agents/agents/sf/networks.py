@@ -11,6 +11,9 @@ from sr_agents.agents.sf.settings import SuccessorSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks import mlp
 
+#: A sum of many steps is far larger than a fresh layer's outputs.
+_GAIN = 3.5
+
 
 class Critic(nn.Module):
     """`width` discounted sums for a state and an action."""
@@ -20,17 +23,15 @@ class Critic(nn.Module):
         self.discrete, self.width = actions.discrete, width
         inputs, outputs = (inputs, width * (actions.size + 1)) if self.discrete else (inputs + actions.size, width)
         self.layers = mlp(inputs, settings.net_arch, outputs, settings.activation, layer_norm=True)
-        # A sum of many steps is far larger than a fresh layer's outputs.
-        self.gain = 3.5
 
     def forward(self, inputs: Tensor, actions: Tensor | None = None) -> Tensor:
         """(n, width), or with no `actions`, (n, actions, width) for every Discrete one."""
         if not self.discrete:
             assert actions is not None
-            return self.gain * self.layers(torch.cat([inputs, actions], 1))
+            return _GAIN * self.layers(torch.cat([inputs, actions], 1))
         # Duelling (Wang et al. 2016): what all actions share is learned once.
         outputs = self.layers(inputs).view(len(inputs), -1, self.width)
-        sums = outputs[:, 1:].add(outputs[:, :1], alpha=self.gain)
+        sums = outputs[:, 1:].add(outputs[:, :1], alpha=_GAIN)
         return sums if actions is None else sums.gather(1, actions.view(-1, 1, 1).expand(-1, 1, self.width))[:, 0]
 
 

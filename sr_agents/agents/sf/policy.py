@@ -150,8 +150,7 @@ class SFPolicy(Policy[list[Solution]]):
         else:
             values = evaluate(coefficients, best_actions(coefficients, codec), codec).amax(1)
         if solution.swept is None and solution.reward is not None:
-            weights = solution.reward.weights
-            values = values + (weights - self.features.decisive(weights)).sum() / (1 - self.settings.gamma)
+            values = values + self.features.constant_return(solution.reward.weights, self.settings.gamma)[0]
         return values.numpy(force=True)
 
     def _arrival_rewards(self, solution: Solution, observations: np.ndarray) -> np.ndarray:

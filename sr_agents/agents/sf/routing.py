@@ -81,12 +81,10 @@ class RouterPolicy(Policy[Tensor]):
     def appraise(self, plan: Tensor, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each policy's value (n, policies), and its action."""
         actions = self.proposals(observations)
-        successors = self.successors(
-            self.critic, self.features.encoder(self.tensor(observations)), self.tensor(actions)
-        )
-        decisive = self.features.decisive(plan)
-        constant = (plan - decisive).sum(1, keepdim=True) / (1 - self.settings.gamma)
-        return ((successors * decisive[:, None]).sum(2) + constant).numpy(force=True), actions
+        encoded = self.features.encoder(self.tensor(observations))
+        successors = self.successors(self.critic, encoded, self.tensor(actions))
+        values = (successors * self.features.decisive(plan)[:, None]).sum(2)
+        return (values + self.features.constant_return(plan, self.settings.gamma)).numpy(force=True), actions
 
     def act(
         self, plan: Tensor, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
@@ -128,14 +126,12 @@ class RouterLearner(Learner):
         policy = self.policy
         here, there, phi, losses = policy.features.of_batch(batch)
         with torch.no_grad():
-            following = policy.tensor(
-                policy.proposals(to_array(batch.next_observations, policy.blueprint.observations))
-            )
+            arrivals = to_array(batch.next_observations, policy.blueprint.observations)
+            following = policy.tensor(policy.proposals(arrivals))
             ahead = policy.successors(self.target.network, there, following)
+            targets = phi[:, None] + batch.discounts[:, None, None] * ahead
         successors = policy.successors(policy.critic, here, batch.actions[:, None].expand_as(following))
-        losses["successor_loss"] = functional.mse_loss(
-            successors, phi[:, None] + batch.discounts[:, None, None] * ahead
-        )
+        losses["successor_loss"] = functional.mse_loss(successors, targets)
         self.descents["successor"].step(torch.stack(list(losses.values())).sum(), self.settings.max_grad_norm)
         self.target.follow(self.settings.tau, self.settings.target_update_interval)
         self.glide.advance()

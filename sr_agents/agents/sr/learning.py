@@ -37,8 +37,7 @@ class TabularLearner(Learner):
     def default_budget(self, data: Dataset) -> int:
         if self.policy.td is None:
             return 1
-        rate = self.settings.learning_rate
-        mean_rate = max(rate(0.5) if callable(rate) else rate, 1e-9)
+        mean_rate = max(self.settings.rate_at(0.5), 1e-9)
         n_states = len(np.unique(self.policy.index.of_batch(data.states)))
         wanted = TD_TIME_CONSTANTS * n_states / (mean_rate * (1 - self.settings.gamma))
         passes = math.ceil(min(wanted, MOST_TD_ENTRIES / self.policy.index.size) / len(data))
@@ -117,8 +116,7 @@ class TabularExplorer(Explorer):
     def act(self, collector: Collector, progress: float) -> np.ndarray:
         epsilon = 1.0 if self._counts.n_steps < self.settings.learning_starts else self.epsilon(progress)
         if self._td:
-            rate = self.settings.learning_rate
-            self._td.learning_rate = float(rate(1 - progress) if callable(rate) else rate)
+            self._td.learning_rate = self.settings.rate_at(1 - progress)
         self._states = self._index.of_batch(collector.observations).tolist()
         self._taken = [self._choose(state, epsilon) for state in self._states]
         return np.array(self._taken)

@@ -49,6 +49,9 @@ class SRSettings(Settings):
         if not isinstance(self.planning, bool | np.bool_):
             raise ValueError(f"planning must be True or False, not {self.planning!r}.")
 
+    def rate_at(self, progress_remaining: float) -> float:
+        return float(self.learning_rate(progress_remaining) if callable(self.learning_rate) else self.learning_rate)
+
 
 @dataclass(frozen=True)
 class TaskPlan:
