@@ -8,7 +8,7 @@ from sr_agents.bench.config import Run
 from sr_agents.bench.measuring import retrains, uses_data
 from sr_agents.bench.new_tasks import new_tasks
 from sr_agents.bench.parts import env_for, imported, look_up, new_model, open_env
-from sr_agents.bench.scores import SCORES
+from sr_agents.bench.scores import OGBENCH_SCORES, SCORES
 from sr_agents.bench.scrambling import Scrambler
 from sr_agents.bench.sources import dataset_name, is_lone_maze, require_grid
 from sr_agents.data.codec import is_goal_conditioned
@@ -57,7 +57,7 @@ def _check_score(name: str, run: Run, model: Any, env: Any) -> None:
     spec, inner = run.env, env.unwrapped
     if spec.wrapper:
         raise ValueError(f"{name} scores the env itself, so it cannot have a wrapper.")
-    if name in ("official_goals", "regions", "regions_vs_driver") or (name == "far_goals" and is_lone_maze(env)):
+    if name in OGBENCH_SCORES or (name == "far_goals" and is_lone_maze(env)):
         if not isinstance(inner, OGBenchEnv):
             raise ValueError(f"{name} needs one of the SR/ envs from OGBench.")
         if ignored := spec.arguments.keys() - {"task", "goal_conditioned"}:
@@ -66,7 +66,8 @@ def _check_score(name: str, run: Run, model: Any, env: Any) -> None:
             if not (isinstance(model, Agent) or is_goal_conditioned(env.observation_space)):
                 raise ValueError(f"{name} needs an agent that takes goals; use HER, or goal_conditioned = true.")
             return
-        make_env(spec.id, task="regions-1").close()
+        if name.startswith("regions"):
+            make_env(spec.id, task="regions-1").close()
         if name == "regions_vs_driver":
             MazeDriver(inner.bare)
     elif name == "far_goals":
@@ -75,7 +76,7 @@ def _check_score(name: str, run: Run, model: Any, env: Any) -> None:
     elif require_grid(env, name).terminal.any():
         raise ValueError(f"{name} sets its own tasks, so the grid cannot have a goal that ends episodes.")
     if spec.scrambled:
-        raise ValueError(f"{name} cannot be scrambled; only return and OGBench's goals can.")
+        raise ValueError(f"{name} cannot be scrambled; only return, official_goals and a maze's far_goals can.")
     call = _CALLS.get(name, "set_task")
     if not (isinstance(model, Agent) and hasattr(model, call)):
         raise ValueError(f"{name} needs an agent of sr-agents with {call}; use return, goals or rewards.")

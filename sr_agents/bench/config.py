@@ -51,6 +51,8 @@ class AgentSpec(Table):
     name: str = ""
     policy: str = ""
     settings: dict[str, Any] = {}
+    #: Added to each env's arguments, for this agent alone.
+    env_arguments: dict[str, Any] = {}
     steps: PositiveInt | None = None
     #: Training is cut off here, while its schedules still span `steps`.
     stop_at: PositiveInt | None = None
@@ -195,7 +197,8 @@ class Suite(Table):
     def _run(self, experiment: Experiment, env: EnvSpec | None, agent: AgentSpec | None, seed: int) -> Run:
         fields = {name: getattr(experiment, name) for name in Protocol.model_fields}
         if agent and env:
-            fields |= {"agent": agent.model_copy(update={"name": ""}), "env": env.model_copy(update={"name": ""})}
+            fields["agent"] = agent.model_copy(update={"name": "", "env_arguments": {}})
+            fields["env"] = env.model_copy(update={"name": "", "arguments": env.arguments | agent.env_arguments})
             if experiment.same_time_as not in ("", agent.label) and not agent.steps:
                 pace = next(other for other in experiment.agents if other.label == experiment.same_time_as)
                 fields["same_time_as"] = self._run(experiment, env, pace, seed)

@@ -6,6 +6,7 @@ import numpy as np
 
 from sr_agents import SF, Dataset
 from sr_agents.bench.new_tasks import Repaid
+from sr_agents.bench.speed.timing import Rows
 from sr_agents.names import make_env
 
 _MAZES: dict[str, tuple[dict[str, Any], int]] = {
@@ -14,7 +15,7 @@ _MAZES: dict[str, tuple[dict[str, Any], int]] = {
 }
 
 
-def coverage(seed: int) -> dict[str, dict[str, float]]:
+def coverage(seed: int) -> Rows:
     rows = {}
     for name, (arguments, steps) in _MAZES.items():
         env = Repaid(make_env(f"SR/{name}", **arguments))

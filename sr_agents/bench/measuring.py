@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.sr.agent import SR
-from sr_agents.bench.config import AgentSpec, Run
+from sr_agents.bench.config import Run
 from sr_agents.bench.new_tasks import NewTask, new_tasks
 from sr_agents.bench.parts import agent_class, env_for, imported, new_model, open_env
 from sr_agents.bench.scores import subgoal_trace, take_scores
 from sr_agents.bench.scrambling import Scrambler
 from sr_agents.bench.sources import describe, is_lone_maze, open_data
 from sr_agents.bench.training import Stopwatch, train
+from sr_agents.bench.warming import compile_kernels
 from sr_agents.data.codec import is_goal_conditioned
 from sr_agents.data.dataset import Dataset
-from sr_agents.names import make_env
 
 _CHECKS_PER_TASK = 50
 
@@ -29,15 +28,9 @@ def measure(run: Run) -> dict[str, Any]:
     if run.measure:
         rows = imported(run.measure)(run.seed)
         return {"scores": {str(row): {str(name): float(value) for name, value in rows[row].items()} for row in rows}}
-    if run.agent and agent_class(run.agent) is SR:
-        _compile_kernels(run.agent)
+    assert run.agent
+    compile_kernels(run.agent, online=not uses_data(run))
     return _train_and_score(run) if run.scores else _solve_new_tasks(run)
-
-
-def _compile_kernels(agent: AgentSpec) -> None:
-    """Numba compiles on first use, which takes many times as long as a tabular run, so not on its clock."""
-    env = make_env("SR/Open4x4-v0")
-    new_model(agent, env, 0).learn_offline(Dataset.collect(env, 200, seed=0), 1).learn(200).set_task(goal=0).predict(0)
 
 
 def retrains(run: Run) -> bool:

@@ -1,6 +1,8 @@
 """The scores that a config can ask for. Each is `score(model, env, episodes, seed) -> {column: number}`."""
 
+from collections.abc import Callable
 from contextlib import closing
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from sr_agents import evaluation
 from sr_agents.agents.base import Agent
+from sr_agents.agents.loop import OnlineRun
 from sr_agents.bench.config import EnvSpec
 from sr_agents.bench.parts import look_up, open_env
 from sr_agents.envs.driver import MazeDriver
@@ -15,9 +18,10 @@ from sr_agents.envs.gridworld import GridWorld
 from sr_agents.names import make_env
 
 Scores = dict[str, float]
+OGBENCH_SCORES = ("official_goals", "official_goals_as_rewards", "regions", "regions_vs_driver")
 SCORES = {
     "return": f"{__name__}:env_return",
-    **{name: f"{__name__}:{name}" for name in ("official_goals", "far_goals", "regions", "regions_vs_driver")},
+    **{name: f"{__name__}:{name}" for name in (*OGBENCH_SCORES, "far_goals")},
     **{
         name: f"sr_agents.bench.exact_scores:{name}"
         for name in ("grid_goals", "grid_rewards", "switching", "measure_error")
@@ -42,25 +46,39 @@ def take_scores(model: Any, env: EnvSpec, asked: dict[str, int], seed: int) -> S
 def env_return(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
     if isinstance(model, Agent) and model._run is None and not model._can_plan(None):
         # A run that never met a reward acts at random, as during training. As a failure it would drop out of the table.
-        model = _RandomWithoutGoals(model, seed)
+        model = copy(model)
+        model._run = OnlineRun(model, None)
     runs = evaluation.run_episodes(model, partial(open_env, env), [None] * episodes, seed)
     return {"Return": evaluation.mean_return(runs)}
-
-
-class _RandomWithoutGoals:
-    def __init__(self, model: Agent, seed: int) -> None:
-        self.model, self.rng = model, np.random.default_rng(seed)
-
-    def predict(self, observations: Any, **arguments: Any) -> Any:
-        states, actions = self.model.blueprint.observations, self.model.blueprint.actions
-        if states.goals_in(observations) is not None:
-            return self.model.predict(observations, **arguments)
-        return actions.decode(actions.sample(len(states.encode(observations)[0]), self.rng)), None
 
 
 def official_goals(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
     by_task = evaluation.official_goals(model, env.id, episodes, seed)
     return {"Official goals, %": 100 * evaluation.success_rate([run for runs in by_task.values() for run in runs])}
+
+
+def official_goals_as_rewards(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
+    """The paper infers a goal's `z` from its reward, as for any task, and not from the one goal observation."""
+    make = partial(make_env, env.id, goal_conditioned=True)
+    with make() as opened, evaluation.keeping_task(model):
+        agent = _GoalAsReward(model, opened.get_wrapper_attr("compute_reward"))
+        # One episode at a time, since the model holds one task.
+        runs = [
+            evaluation.run_episodes(agent, make, [{"task_id": task}], seed + number)[0]
+            for number, task in enumerate(np.repeat(range(1, 6), episodes).tolist())
+        ]
+    return {"Official goals as rewards, %": 100 * evaluation.success_rate(runs)}
+
+
+class _GoalAsReward:
+    def __init__(self, model: Any, compute_reward: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> None:
+        self.model, self.compute_reward, self.goal = model, compute_reward, np.zeros(0)
+
+    def predict(self, observations: dict[str, np.ndarray], **arguments: Any) -> Any:
+        if not np.array_equal(goal := observations["desired_goal"], self.goal):
+            self.goal = goal
+            self.model.set_task(reward=lambda states: self.compute_reward(states, goal.repeat(len(states), 0)))
+        return self.model.predict(observations["observation"], **arguments)
 
 
 def far_episodes(model: Any, env: EnvSpec, episodes: int, seed: int) -> list[evaluation.Episode]:

@@ -43,6 +43,11 @@ def execute(run: Run, files: dict[str, bytes], seconds: float | None) -> dict[st
             process.join()
 
 
+def peak_memory_gb() -> float:
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+
+
 def _work(run: Run, folder: str, sender: Connection) -> None:
     import torch
     from threadpoolctl import threadpool_limits
@@ -61,8 +66,7 @@ def _work(run: Run, folder: str, sender: Connection) -> None:
     except Exception as error:
         results = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
     results["wall_seconds"] = time.perf_counter() - start
-    unit = 1 if sys.platform == "darwin" else 1024
-    results["peak_memory_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    results["peak_memory_gb"] = peak_memory_gb()
     results["versions"] = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
     gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
     results["hardware"] = {"cpu": torch.cpu.get_capabilities().get("cpu_name"), "cores": os.cpu_count(), "gpu": gpu}

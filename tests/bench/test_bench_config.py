@@ -71,6 +71,7 @@ def one_run(env, agent, task):
         ('"CartPole-v1"', "SF", "grid_rewards", "gridworlds"),
         (f"{{ id = {GRID}, {REPAID} }}", "SR", "far_goals", "cannot have a wrapper"),
         (MAZE, "PPO", "official_goals", "an agent that takes goals"),
+        (MAZE, "HER", "official_goals_as_rewards", "an agent of sr-agents with set_task"),
         (MAZE, "SF", "regions", "large or giant"),
         (f"{{ id = {MAZE}, arguments = {{ max_episode_steps = 5 }} }}", "SF", "far_goals", "max_episode_steps"),
     ],
@@ -93,6 +94,12 @@ def test_her_gets_the_goal_conditioned_env_for_scores_too(configured):
     benchmark = configured(one_run(MAZE, '"HER"', "scores = { official_goals = 1 }"))
     benchmark.check(runs := benchmark.missing())
     assert len(runs) == 1
+
+
+def test_an_agents_env_arguments_are_its_alone(configured):
+    own = '{ class = "SR", env_arguments = { slip = 0.5 } }, "QLearning"'
+    runs = configured(one_run(f"{{ id = {GRID}, arguments = {{ goal = [1, 1] }} }}", own, "scores = { return = 1 }"))
+    assert [run.env.arguments for run in runs.missing()] == [{"goal": [1, 1], "slip": 0.5}, {"goal": [1, 1]}]
 
 
 def test_an_infinite_setting_reaches_the_agent(configured):

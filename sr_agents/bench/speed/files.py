@@ -44,13 +44,12 @@ def datasets(seed: int) -> Rows:
 def _stored(problem: inputs.Problem, seed: int) -> Rows:
     data, env = problem.data(seed), make_env(problem.env_id)
     arrays = {name: getattr(data, name) for name in ("observations", "actions", "rewards", "next_observations")}
-    arrays["terminals"] = data.terminated
     plain: dict[str, Any] = {
         name: column for name, column in vars(data.episodes()).items() if isinstance(column, np.ndarray)
     }
     buffer = ReplayBuffer(len(data), env.observation_space, env.action_space, "cpu")
-    for name in ("observations", "actions", "rewards", "next_observations"):
-        getattr(buffer, name)[:, 0] = arrays[name]
+    for name, column in arrays.items():
+        getattr(buffer, name)[:, 0] = column
     buffer.full = True
     sampler = Sampler(data, ActionCodec(env.action_space), torch.Generator().manual_seed(seed))
     columns = (sampler.observations, sampler.actions, sampler.next_observations, sampler.rewards, sampler.terminated)
@@ -67,7 +66,7 @@ def _stored(problem: inputs.Problem, seed: int) -> Rows:
         "save, {} (peer: np.savez)": [partial(data.save, "data.npz"), partial(np.savez, "plain.npz", **plain)],
         "load, {} (peer: np.load)": [partial(Dataset.load, "data.npz"), load_plain],
         "a batch of 256, {} (peer: SB3's buffer)": [sample, partial(buffer.sample, _BATCH)],
-        "from_arrays, {}": [partial(Dataset.from_arrays, **arrays)],
+        "from_arrays, {}": [partial(Dataset.from_arrays, **arrays, terminals=data.terminated)],
         "from_replay_buffer, {}": [partial(Dataset.from_replay_buffer, buffer)],
     }
     size = f"{len(data):,} steps of {problem.label}"

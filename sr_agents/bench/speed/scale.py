@@ -1,7 +1,5 @@
 """Ten times the data: the memory that training needs, and the time of an update."""
 
-import resource
-import sys
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +10,7 @@ import sr_agents
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Rows, in_turn, once
 from sr_agents.bench.speed.training import phases_of
+from sr_agents.bench.worker import peak_memory_gb
 from sr_agents.data.dataset import Dataset
 
 COPIES = 10
@@ -24,7 +23,7 @@ def memory(seed: int) -> Rows:
     data = _tiled(problem.data(seed))
     model = sr_agents.ChainSwitch("MlpPolicy", problem.env_id, seed=seed, device="cpu")
     seconds = once(partial(model.learn_offline, data, 10))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    peak = peak_memory_gb()
     arrays = sum(data.column(name).nbytes for name in _COLUMNS) / 1e9
     row = {"Arrays, GB": arrays, "Peak, GB": peak, "1.5 × arrays + 1, GB": 1.5 * arrays + 1, "Fitting, s": seconds}
     return {f"ChainSwitch, {len(data):,} transitions of {problem.label}": row}

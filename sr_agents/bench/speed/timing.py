@@ -50,6 +50,6 @@ def in_turn(*calls: Call, rounds: int = 0) -> list[float]:
 
 def beside(ours: float, peer: float | None = None, *, unit: str = "ms") -> dict[str, float]:
     """A table row for times in seconds."""
-    scale = {"s": 1, "ms": 1e3, "µs": 1e6}[unit]
+    scale = {"ms": 1e3, "µs": 1e6}[unit]
     row = {f"Ours, {unit}": scale * ours}
     return row if peer is None else row | {f"Peer, {unit}": scale * peer, "Ours ÷ peer": ours / peer}
