@@ -6,6 +6,7 @@ import pytest
 
 from sr_agents import Dataset
 from sr_agents.agents.environments import SpacesOnly
+from sr_agents.bench.baselines.her import HER, WithGoalOffset
 from sr_agents.bench.baselines.hiql import GCBC, HIQL
 from sr_agents.bench.baselines.q_learning import QLearning
 from sr_agents.bench.sources import seeking
@@ -19,6 +20,14 @@ def test_q_learning_finds_the_discounted_distances_through_time_limits():
     model = QLearning("MlpPolicy", env, gamma=0.9, epsilon=1.0, seed=0).learn(5000)
     assert model.table[:4].max(1) == pytest.approx(0.9 ** np.array([3, 2, 1, 0]))
     assert model.predict(np.arange(4))[0].tolist() == [1] * 4
+
+
+def test_her_pays_nothing_at_a_goal_and_sees_the_offset_to_it():
+    env = gym.make("SR/pointmaze-medium-v0", goal_conditioned=True, max_episode_steps=200)
+    model = HER("MultiInputPolicy", env, policy_kwargs={"features_extractor_class": WithGoalOffset}, seed=0).learn(400)
+    batch = model.replay_buffer.sample(500)
+    offsets = model.actor.features_extractor(batch.next_observations)[:, -2:].sinh()
+    assert (batch.rewards[:, 0] == -1.0 * (offsets.norm(dim=1) > 1)).all() and -1 < batch.rewards.mean() < 0
 
 
 def test_cloning_reaches_far_goals_on_goal_seeking_data():
