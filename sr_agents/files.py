@@ -18,6 +18,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, KeyErr
 
 def with_default_suffix(path: Path, suffix: str) -> Path:
     path = path.expanduser()
+    if path.name in ("", ".."):
+        raise ValueError(f"{path} is a folder; give a file's name.")
     return path if path.suffix else path.with_suffix(suffix)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from sr_agents.data.codec import ObservationCodec
+from sr_agents.data.codec import ObservationCodec, as_stored
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.distinct import distinct_states
 
@@ -104,16 +104,23 @@ class RewardTask:
 
     def labelled_by(self, reward: Callable[[Any], Any], codec: ObservationCodec) -> Self:
         """These samples with the rewards that `reward(observations)` gives them, in one call."""
-        rewards = _checked_rewards(
-            reward(codec.decode(self.observations)), len(self.rewards), "reward function's result"
-        )
-        return replace(self, rewards=rewards, previous=None, actions=None)
+        return replace(self._paid_by(reward, codec.decode(self.observations)), previous=None, actions=None)
 
     def labelled_by_transition(self, reward: Callable[[Any, Any, Any], Any], codec: ObservationCodec) -> Self:
         """These samples with the rewards that `reward(observations, actions, next_observations)` gives them."""
         assert self.previous is not None and self.actions is not None
-        rewards = reward(codec.decode(self.previous), self.actions.copy(), codec.decode(self.observations))
-        return replace(self, rewards=_checked_rewards(rewards, len(self.rewards), "reward function's result"))
+        return self._paid_by(reward, codec.decode(self.previous), self.actions.copy(), codec.decode(self.observations))
+
+    def _paid_by(self, reward: Callable[..., Any], *batches: Any) -> Self:
+        n = len(self.rewards)
+        try:
+            rewards = reward(*batches)
+        except (TypeError, ValueError, IndexError) as error:  # how a function of one observation fails on a batch
+            raise ValueError(
+                f"The reward function failed on a batch of {n:,} observations ({error}); "
+                "it must take them all at once, a row each, and return a reward for each."
+            ) from error
+        return replace(self, rewards=_checked_rewards(rewards, n, "reward function's result"))
 
 
 Task = GoalTask | RewardTask
@@ -151,6 +158,6 @@ def _checked_rewards(values: Any, n: int, what: str) -> np.ndarray:
         raise ValueError(
             f"The {what} has shape {rewards.shape}, but there is a batch of {n} observations; give shape ({n},)."
         )
-    if not np.isfinite(rewards).all():
-        raise ValueError(f"The {what} holds NaN or infinity; give finite rewards.")
+    if not np.isfinite(as_stored(rewards)).all():
+        raise ValueError(f"The {what} holds NaN, infinity or a number too large for float32; give finite rewards.")
     return rewards.reshape(n)

@@ -66,7 +66,39 @@ def test_samples_reach_where_the_data_seldom_went_and_still_stand_for_it(form):
     assert samples.weights[heights > 0.5].sum() == pytest.approx(3 / len(data))
 
 
-def test_a_reward_that_the_samples_miss_is_kept_by_save_and_found_again_with_the_data(tmp_path, monkeypatch):
+@every_agent
+def test_a_task_set_before_training_is_checked_at_its_first_use(name):
+    data = Dataset.collect(grid(), 600, seed=0)
+    model = build(name).set_task(reward=np.zeros_like).learn_offline(data, 2)
+    with pytest.raises(ValueError, match="zero on all"):
+        model.predict(0)
+    with pytest.warns(UserWarning, match="same in every sample state") as caught:
+        model = build(name).set_task(reward=np.ones_like).learn_offline(data, 2)
+        model.predict(0), model.predict(1)
+    assert sum("same in every" in str(warning.message) for warning in caught) == 1
+
+
+def test_a_goal_set_before_training_is_warned_of_too():
+    model = build("ChainSwitch", pendulum()).set_task(goal=[50, 50, 50])
+    model.learn_offline(Dataset.collect(pendulum(), 600, seed=0), 1)
+    with pytest.warns(UserWarning, match="outside everything"):
+        model.predict([1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("reward", "cause"),
+    [
+        (lambda state: 1 if state == 3 else 0, "failed on a batch of 16"),
+        (lambda state, action, following: action, "failed on a batch of 16"),
+        (lambda states: 1e300 * states, "too large"),
+    ],
+)
+def test_a_reward_function_that_cannot_serve_says_why(reward, cause):
+    with pytest.raises(ValueError, match=cause):
+        trained("ChainSwitch").set_task(reward=reward)
+
+
+def test_a_reward_that_the_samples_miss_outlasts_training_and_save_and_is_found_again(tmp_path, monkeypatch):
     monkeypatch.setattr("sr_agents.tasks.MAX_SAMPLE_BYTES", 1200)
     model = build("ChainSwitch", pendulum()).learn_offline(Dataset.collect(pendulum(), 2_000, seed=0), 1)
     speed = np.setdiff1d(model.replay_buffer.next_observations[:, 2], model.samples.observations[:, 2])[900]
@@ -74,7 +106,8 @@ def test_a_reward_that_the_samples_miss_is_kept_by_save_and_found_again_with_the
     def reward(observations):
         return observations[:, 2] == speed
 
-    model.set_task(reward=reward).save(tmp_path / "model")
+    # More training draws the samples again.
+    model.set_task(reward=reward).learn_offline(model.replay_buffer, 1).save(tmp_path / "model")
     model.save_replay_buffer(tmp_path / "data")
     loaded = type(model).load(tmp_path / "model")
     assert loaded.task.rewards.sum() == 1

@@ -7,14 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.utils import configure_logger, get_system_info, safe_mean
+from stable_baselines3.common.utils import ConstantSchedule, configure_logger, get_system_info, safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sr_agents import checkpoint
@@ -30,6 +29,7 @@ from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of, unnormalize
 from sr_agents.extras import import_extra
+from sr_agents.limits import step_count, whole_number
 from sr_agents.names import require_known
 from sr_agents.tasks import RewardTask, Task
 
@@ -65,12 +65,9 @@ class Agent(BaseAlgorithm):
         **settings: Any,
     ) -> None:
         require_known("policy", policy, self.policy_names)
-        if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
-            raise ValueError(f"seed must be None or a whole number, 0 or more, not {seed!r}.")
-        seed = None if seed is None else int(seed)
-        for name, value in (("verbose", verbose), ("stats_window_size", stats_window_size)):
-            if not (isinstance(value, Integral) and value >= 0):
-                raise ValueError(f"{name} must be a whole number, 0 or more, not {value!r}.")
+        seed = None if seed is None else whole_number("seed", seed)
+        verbose = whole_number("verbose", verbose)
+        stats_window_size = whole_number("stats_window_size", stats_window_size)
         if not isinstance(tensorboard_log, str | os.PathLike | None):
             raise ValueError(f"tensorboard_log must be a folder's path or None, not {tensorboard_log!r}.")
         device = checked_device(device)
@@ -134,7 +131,7 @@ class Agent(BaseAlgorithm):
         """Train for `total_timesteps` env steps. `log_interval` counts episodes."""
         if self.env is None:
             raise ValueError("learn needs an env; pass one to load or set_env, or use learn_offline.")
-        steps = _checked_steps(total_timesteps)
+        steps = step_count("total_timesteps", total_timesteps)
         self.replay_buffer.capacity = max(self.settings.buffer_size, len(self.replay_buffer))
         self.replay_buffer.label_as_extended()
         self._train(OnlineRun(self, log_interval), steps, callback, tb_log_name, reset_num_timesteps, progress_bar)
@@ -156,7 +153,7 @@ class Agent(BaseAlgorithm):
         """
         if not isinstance(dataset, Dataset):
             raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
-        steps = None if total_timesteps is None else _checked_steps(total_timesteps)
+        steps = None if total_timesteps is None else step_count("total_timesteps", total_timesteps)
         self.replay_buffer = dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
         done = 0 if reset_num_timesteps else self.num_timesteps
         if steps is None and not reset_num_timesteps and self.offline_span[0] <= done < self.offline_span[1]:
@@ -260,20 +257,26 @@ class Agent(BaseAlgorithm):
             raise ValueError(f"{type(self).__name__}'s rewards cannot depend on the action; use reward=, or SF or FB.")
         codec = self.blueprint.observations
         request = TaskRequest.of(codec, goal, reward, transition_reward, observations, rewards)
+        self._adopt(request)
+        return self
+
+    def _adopt(self, request: TaskRequest) -> None:
+        """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
         plan = None
         if self.samples is not None:
-            request = request.labelled(self.samples, codec).checked(self.replay_buffer, codec)
+            data = self.replay_buffer
+            request = request.labelled(self.samples, data, self.blueprint.observations).checked(data)
             if request.task is not None:
                 plan = self.policy.plan(request.task, self.samples)
-                self._warn(plan)
+                for concern in self.policy.concerns(plan):
+                    warnings.warn(concern, stacklevel=3)
         self._request, self._plan = request, plan
-        return self
 
     @property
     def task(self) -> Task | None:
         """The task given to `set_task`, or None for the rewards seen in training."""
         if self.samples is not None:
-            self._request = self._request.labelled(self.samples, self.blueprint.observations)
+            self._request = self._request.labelled(self.samples, self.replay_buffer, self.blueprint.observations)
         return self._request.task
 
     def predict(
@@ -332,6 +335,12 @@ class Agent(BaseAlgorithm):
             )
         return observations, goals, single
 
+    def trained_samples(self) -> RewardTask:
+        """`samples`, for whatever cannot work before training."""
+        if self.samples is None:
+            raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
+        return self.samples
+
     def _can_plan(self, goals: np.ndarray | None) -> bool:
         return self.samples is not None and (
             goals is not None or self.task is not None or bool(self.samples.rewards.any())
@@ -339,22 +348,19 @@ class Agent(BaseAlgorithm):
 
     def _plan_for(self, goals: np.ndarray | None) -> Any:
         """The plan for each row's goal, or else for the current task."""
-        if self.samples is None:
-            raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
+        samples = self.trained_samples()
         if goals is not None:
             key = goals.tobytes()
             if self._goal_plan is None or self._goal_plan[0] != key:
-                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), self.samples))
+                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), samples))
             return self._goal_plan[1]
+        if self._request.needs_check and self._run is None:  # during training, the data may yet come to cover it
+            self._adopt(self._request)
         if self._plan is None:
             if not self._can_plan(None):
                 raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")
-            self._plan = self.policy.plan(self.task or self.samples, self.samples)
+            self._plan = self.policy.plan(self.task or samples, samples)
         return self._plan
-
-    def _warn(self, plan: Any) -> None:
-        for concern in self.policy.concerns(plan):
-            warnings.warn(concern, stacklevel=3)
 
     # The env and seeds
 
@@ -402,7 +408,7 @@ class Agent(BaseAlgorithm):
 
     def _setup_lr_schedule(self) -> None:
         rate = getattr(self.settings, "learning_rate", 0.0)
-        self.lr_schedule = rate if callable(rate) else lambda _: rate
+        self.lr_schedule = rate if callable(rate) else ConstantSchedule(rate)
 
     # Saving
 
@@ -463,10 +469,3 @@ class Agent(BaseAlgorithm):
     def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
         """Training resumes from a reset, so the buffer's last episode ends there whatever `truncate_last_traj` says."""
         self.replay_buffer = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
-
-
-def _checked_steps(steps: Any) -> int:
-    # Scripts often write 1e5.
-    if not isinstance(steps, Real) or not 1 <= float(steps) < np.inf:
-        raise ValueError(f"total_timesteps must be a positive number, not {steps!r}.")
-    return int(float(steps))

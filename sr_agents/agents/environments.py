@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sr_agents.data.codec import ObservationCodec
+from sr_agents.data.collector import require_single_env
 from sr_agents.names import make_env
 
 
@@ -22,8 +23,7 @@ def vectorize(env: gym.Env | VecEnv | str) -> VecEnv:
     single = make_env(env) if isinstance(env, str) else env
     if isinstance(single, VecEnv):
         return single
-    if not isinstance(single, gym.Env):
-        raise ValueError(f"env must be a Gymnasium env, an SB3 VecEnv or an env id, not {type(env).__name__}.")
+    require_single_env(single)
     ObservationCodec(single.observation_space)  # refuses an unsupported space by name, where DummyVecEnv would crash
     kind = DummyVecEnv if single.observation_space.shape is None else SingleVecEnv
     return kind([lambda: single if is_wrapped(single, Monitor) else Monitor(single)])

@@ -13,6 +13,7 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
+from sr_agents.limits import whole_number
 from sr_agents.names import require_known
 
 Schedule = Callable[[float], float]
@@ -23,8 +24,6 @@ _LIBRARY_CLASSES = {
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, nn.Module)
 }
-
-
 #: The arguments of SB3's DQN and SAC that some agents, or all, have no use for.
 _SB3_ONLY = {
     *("action_noise", "batch_size", "ent_coef", "learning_rate", "max_grad_norm", "n_steps", "optimize_memory_usage"),
@@ -102,9 +101,7 @@ class Settings:
 
     def require_whole(self, *names: str, least: int = 1) -> None:
         for name in names:
-            value = getattr(self, name)
-            if not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+            whole_number(name, getattr(self, name), least)
 
 
 @dataclass

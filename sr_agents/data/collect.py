@@ -10,24 +10,33 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sr_agents.data.codec import ActionCodec, ObservationCodec
-from sr_agents.data.collector import Collector, reached_goal, state_rewards
+from sr_agents.data.collector import Collector, reached_goal, require_single_env, state_rewards
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.episodes import Episodes
+from sr_agents.files import MAX_ARCHIVE_BYTES
+from sr_agents.limits import step_count, whole_number
 from sr_agents.names import make_env
 
 #: Maps observations and episode-start flags to actions.
 Behaviour = Callable[[Any, np.ndarray], Any]
 _START, _GOING_ON = np.ones(1, bool), np.zeros(1, bool)
+#: What a transition takes at the least, beside its observation.
+_STEP_BYTES = 16
 
 
 def collect(env: gym.Env | VecEnv | str, n_steps: int, policy: Any, seed: int | None) -> Dataset:
-    if not isinstance(n_steps, int | np.integer) or n_steps < 1:
-        raise ValueError(f"n_steps must be a positive whole number, not {n_steps!r}.")
+    n_steps, seed = step_count("n_steps", n_steps), None if seed is None else whole_number("seed", seed)
     if not (policy is None or hasattr(policy, "predict") or callable(policy)):
         raise ValueError("policy must be None, a function of the observation, or a model with `predict`.")
     if isinstance(env, str):
         with closing(make_env(env)) as made:
             return collect(made, n_steps, policy, seed)
+    if not isinstance(env, VecEnv):
+        require_single_env(env)
+    if (size := n_steps * (ObservationCodec(env.observation_space).layout.itemsize + _STEP_BYTES)) > MAX_ARCHIVE_BYTES:
+        raise ValueError(
+            f"{n_steps:,} steps take {size >> 30:,} GiB, past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB; take fewer."
+        )
     # A stream apart from the env's, which gets the same seed.
     rng = np.random.default_rng(seed).spawn(1)[0]
     if isinstance(env, VecEnv):
@@ -62,6 +71,8 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
             states.append(_snapshot(observation))
             lengths.append(0)
         action = act(observation, _START if ended else _GOING_ON)
+        if lengths == [0]:  # the first action, before the env fails on it in its own way
+            action_codec.field.encode(action, "policy's action")
         action = int(action) if action_codec.discrete else np.array(action)
         observation, reward, terminated, truncated, info = env.step(action)
         states.append(_snapshot(observation))

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
@@ -54,6 +55,12 @@ class Collector:
         original = self._normalizer.get_original_obs() if self._normalizer else raw
         self.observations = self._codec.encode(original, "env's observation")[0]
         self.goals = self._codec.goals_in(original)
+
+
+def require_single_env(env: Any) -> None:
+    """For what is left once an id and a VecEnv have been dealt with."""
+    if not isinstance(env, gym.Env):
+        raise ValueError(f"env must be a Gymnasium env, an SB3 VecEnv or an env id, not {type(env).__name__}.")
 
 
 def reached_goal(codec: ObservationCodec, info: dict[str, Any]) -> bool:

@@ -116,7 +116,7 @@ class Dataset:
     @classmethod
     def from_arrays(cls, *, terminals_mean: Literal["termination", "timeout"] | None = None, **arrays: Any) -> Dataset:
         """Arrays in memory, named as in an OGBench or D4RL-style file."""
-        return cls(npz.interpret(arrays, terminals_mean))
+        return cls(npz.interpret({name: array for name, array in arrays.items() if array is not None}, terminals_mean))
 
     @classmethod
     def load(
@@ -178,10 +178,10 @@ class Dataset:
 
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Dataset:
         """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""
-        stored = self.states
+        stored, taken = _with_axis(self.states, observations.space), _with_axis(self.actions, actions.space)
         try:
             states, single = observations.encode(stored, "dataset's observation array")
-            taken, single_action = actions.field.encode(self.actions, "dataset's action array")
+            taken, single_action = actions.field.encode(taken, "dataset's action array")
             if single or single_action:
                 raise ValueError("Its arrays have one axis too few.")
             _require_near_bounds(taken, actions.field, "actions")
@@ -279,6 +279,11 @@ class Dataset:
         self._extend(**kept)
         self._open = np.where(self._open < 0, -1, self._open - dropped)
         self.n_dropped += dropped
+
+
+def _with_axis(values: np.ndarray, space: spaces.Space) -> np.ndarray:
+    # Logs often hold a one-number vector as a plain number.
+    return values[:, None] if values.ndim == 1 and space.shape == (1,) else values
 
 
 def _require_near_bounds(values: np.ndarray, field: Field, what: str) -> None:

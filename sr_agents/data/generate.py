@@ -4,7 +4,6 @@ import os
 import zlib
 from contextlib import closing
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.ogbench_core import make_bare
 from sr_agents.envs.walker import shipped_weights
 from sr_agents.files import atomic_write
+from sr_agents.limits import whole_number
 
 CACHE_VARIABLE = "SR_AGENTS_CACHE"
 MAX_ROWS = 50_000_000  # Fifty times OGBench's size: 7.4 GB for the ant.
@@ -45,11 +45,10 @@ def generated_file(
     recipe = Recipe.of(name)
     if episodes is None:
         episodes = recipe.episodes // 10 if validation else recipe.episodes
-    _require_whole("seed", seed, 0, 2**64 - 1)
-    _require_whole("episodes", episodes, 1, MAX_ROWS // recipe.steps)
-    recipe = replace(recipe, episodes=int(episodes))
+    seed = whole_number("seed", seed, 0, 2**64 - 1)
+    recipe = replace(recipe, episodes=whole_number("episodes", episodes, 1, MAX_ROWS // recipe.steps))
 
-    key = [name, "generated", f"recipe{RECIPE_VERSION}", f"episodes{episodes:d}", f"seed{seed:d}"]
+    key = [name, "generated", f"recipe{RECIPE_VERSION}", f"episodes{recipe.episodes}", f"seed{seed}"]
     if recipe.body == "ant":
         key.append(f"walker{pooch.file_hash(str(shipped_weights()))[:8]}")
     if validation:
@@ -61,16 +60,11 @@ def generated_file(
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            rng = np.random.default_rng([zlib.crc32(name.encode()), int(validation), int(seed)])
+            rng = np.random.default_rng([zlib.crc32(name.encode()), int(validation), seed])
             arrays = _generate(name, recipe, rng, progress_bar)
             with atomic_write(path) as file:
                 np.savez(file, origin="generated", **arrays)
     return path
-
-
-def _require_whole(what: str, value: int, lowest: int, highest: int) -> None:
-    if not isinstance(value, Integral) or not lowest <= value <= highest:
-        raise ValueError(f"{what} must be a whole number from {lowest} to {highest:,}, not {value!r}.")
 
 
 def _generate(name: str, recipe: Recipe, rng: np.random.Generator, progress_bar: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Dataset files: ours, OGBench's and D4RL-style arrays."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,13 @@ from sr_agents.names import require_known
 
 FORMAT_VERSION = 1
 _COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+#: What other programs call the optional arrays. To pass over one in silence would change what the rest means.
+_OTHER_NAMES = {
+    "rewards": ("reward", "rew", "rews"),
+    "next_observations": ("next_observation", "next_obs", "next_states", "obs_next"),
+    "timeouts": ("timeout", "truncated", "truncation", "truncations"),
+    "terminals": ("terminal", "terminated", "termination", "terminations", "done", "dones"),
+}
 
 
 def write(path: Path, episodes: Episodes) -> None:
@@ -40,10 +48,10 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     if terminals_mean is not None:
         require_known("meaning of terminals", terminals_mean, ("termination", "timeout"))
     _require(arrays, ("observations", "actions") if "timeouts" in arrays else ("observations", "actions", "terminals"))
-    columns = {name: as_stored(arrays[name]) for name in _COLUMNS if name in arrays}
-    for name, values in columns.items():
-        if values.ndim == 0 or values.dtype.kind not in "fiubV":
-            raise ValueError(f"{name!r} must be an array of numbers with a row for each step.")
+    for name, others in _OTHER_NAMES.items():
+        if name not in arrays and (other := next((other for other in others if other in arrays), None)):
+            warnings.warn(f"The array {other!r} is ignored; to use it, name it {name!r}.", stacklevel=3)
+    columns = {name: _column(arrays, name) for name in _COLUMNS if name in arrays}
     lengths = {name: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The arrays differ in length: {lengths}; each needs one row for each step.")
@@ -52,11 +60,16 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     terminals, timeouts = _flags(columns, "terminals"), _flags(columns, "timeouts")
     if (terminals_mean or _meaning_of_terminals(columns, terminals)) == "timeout":
         terminals, timeouts = np.zeros_like(terminals), terminals | timeouts
-    origin = str(arrays["origin"]) if "origin" in arrays else "file"
+    mark = np.asarray(arrays.get("origin"))
+    origin = str(mark) if mark.dtype.kind == "U" and mark.ndim == 0 else "file"  # it may be a point on a map instead
     if "next_observations" in columns:
         following = columns["next_observations"]
         if following.shape != observations.shape:
             raise ValueError(f"'next_observations' has shape {following.shape}, 'observations' {observations.shape}.")
+        if following.dtype.names != observations.dtype.names:
+            raise ValueError("'next_observations' and 'observations' have different keys; give both the same.")
+        if following.dtype.kind == "f":
+            observations = observations.astype(np.float32, copy=False)  # whole numbers would round the others
         return Episodes.of_transitions(observations, actions, rewards, following, terminals, timeouts, origin)
 
     ended = terminals | timeouts
@@ -69,17 +82,35 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     return Episodes(states, actions[kept], rewards[kept], terminals[kept], episode_lengths, origin)
 
 
+def _column(arrays: Mapping[str, Any], name: str) -> np.ndarray:
+    remedy = f"{name!r} must be an array of numbers with a row for each step"
+    try:
+        values = as_stored(arrays[name])
+    except ValueError as error:  # ragged rows, or Python objects in a file
+        raise ValueError(f"{remedy} ({error}).") from None
+    if values.ndim == 0 or values.dtype.kind not in "fiubV":
+        raise ValueError(f"{remedy}.")
+    return values
+
+
 def _meaning_of_terminals(columns: Mapping[str, np.ndarray], terminals: np.ndarray) -> str:
     if "timeouts" in columns:
         return "termination"
     if "rewards" not in columns:
         return "timeout"
     lengths = np.diff(np.flatnonzero(terminals), prepend=-1)
-    if len(lengths) > 1 and lengths.min() == lengths.max() > 1:
-        raise ValueError(
-            f"'terminals' is ambiguous: there is no 'timeouts' and every episode lasts {lengths[0]} steps, as with a "
-            "time limit. Add a 'timeouts' array, or pass terminals_mean='timeout' or 'termination'."
-        )
+    longest = lengths.max(initial=0)
+    n_longest = int(np.count_nonzero(lengths == longest)) if longest > 1 else 0
+    message = (
+        f"'terminals' is ambiguous: there is no 'timeouts', and {n_longest:,} of {len(lengths):,} episodes end at step "
+        f"{longest} and none later, as with a time limit. Add a 'timeouts' array, or pass terminals_mean='timeout' or "
+        "'termination'."
+    )
+    if n_longest == len(lengths) > 1:
+        raise ValueError(message)
+    # The longest length is the rarest one, unless a time limit has piled episodes up there.
+    if n_longest > max(2, 2 * int(np.count_nonzero(lengths == longest - 1))):
+        warnings.warn(f"{message} They are read as terminations.", stacklevel=4)
     return "termination"
 
 

@@ -20,9 +20,7 @@ def to_tensor(batch: np.ndarray, device: torch.device) -> Tensor:
 def to_array(observations: Tensor, codec: ObservationCodec) -> np.ndarray:
     """Undo `to_tensor`."""
     array = observations.numpy(force=True)
-    if not codec.is_dict:
-        return array
-    return array.view([(key, field.dtype, field.shape) for key, field in codec.fields.items()])[:, 0]
+    return array.view(codec.layout)[:, 0] if codec.is_dict else array
 
 
 class Sampler:

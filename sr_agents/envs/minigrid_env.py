@@ -13,6 +13,7 @@ from sr_agents.envs.layout import Cell, floor_cell
 from sr_agents.envs.minigrid_observations import OBSERVATION_TYPES
 from sr_agents.envs.minigrid_state import N_DIRECTIONS, StateFactors
 from sr_agents.envs.topdown import single_cell, values_at
+from sr_agents.limits import whole_number
 from sr_agents.names import require_known
 
 FORWARDED = ("grid", "width", "height", "agent_pos", "agent_dir", "carrying", "mission", "actions")
@@ -34,8 +35,7 @@ class FixedMiniGrid(gym.Env):
     ) -> None:
         require_known("obs_type", obs_type, OBSERVATION_TYPES)
         require_render_mode(render_mode)
-        if not isinstance(layout_seed, int | np.integer) or layout_seed < 0:
-            raise ValueError(f"layout_seed must be an integer from 0 up, not {layout_seed!r}.")
+        self.layout_seed = whole_number("layout_seed", layout_seed)
         if "max_steps" in kwargs:
             raise ValueError("MiniGrid's own max_steps is switched off. Pass max_episode_steps to gym.make.")
         spec = gym.spec(env_id)
@@ -44,7 +44,6 @@ class FixedMiniGrid(gym.Env):
         self.minigrid = create(**settings)
         self.minigrid.max_steps = math.inf  # so it never truncates, and 1 - 0.9 * steps / max_steps is always 1
         self.minigrid.gen_obs = dict  # its partial view is unused here, and is most of a step's cost
-        self.layout_seed = int(layout_seed)
         self.render_mode = render_mode
         self.minigrid.reset(seed=self.layout_seed)
 

@@ -69,9 +69,7 @@ def mark(ax: Axes, kind: str, positions: np.ndarray) -> None:
 
 def draw_map(ax: Axes, model: Any, view: TopDown, function: Callable[[Any], np.ndarray], label: str) -> None:
     """Draw the walls, and on each pixel of the floor `function` of the nearest of the model's sample states."""
-    if model.samples is None:
-        raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
-    states = model.samples.observations
+    states = model.trained_samples().observations
     walls = view.walls.repeat(_PIXELS_PER_CELL, 0).repeat(_PIXELS_PER_CELL, 1)
     pixels = (np.argwhere(~walls) + 0.5) / _PIXELS_PER_CELL - 0.5
     gaps, nearest = KDTree(view.positions_of(states)).query(pixels, p=np.inf)

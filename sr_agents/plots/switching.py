@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from sr_agents.evaluation import Episode, keeping_task
 from sr_agents.plots.canvas import new_figure
-from sr_agents.plots.paths import add_legend, draw_map, draw_task, top_down
+from sr_agents.plots.paths import add_legend, draw_map, draw_task, mark, top_down
 
 _PANEL_SIZE = (4.4, 3.7)
 
@@ -28,8 +28,7 @@ def plot_switching(model: Any, env: gym.Env, episode: Episode) -> Figure:
             model.set_task(goal=episode.goal)
         draw_task(path, model, env, [episode])
         draw_map(advantage, model, view, lambda subgoals: model.switching_advantage(start, subgoals), "advantage")
-    ((row, col),) = view.positions_of(np.array([start]))
-    advantage.plot(col, row, "s", color="#ff9f1c", markeredgecolor="black")
+    mark(advantage, "start", view.positions_of(np.array([start])))
     path.set_title("Path and subgoals")
     advantage.set_title("Going here first, from the start")
     add_legend(figure)

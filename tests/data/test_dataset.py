@@ -105,6 +105,41 @@ def test_terminals_that_look_like_a_time_limit_are_ambiguous(tmp_path):
     assert Dataset.load(path, terminals_mean="timeout").observations.ravel().tolist() == [0, 1, 3, 4]
 
 
+def episodes_lasting(lengths):
+    steps = np.arange(sum(lengths))
+    return {
+        "observations": steps,
+        "actions": steps,
+        "rewards": steps,
+        "terminals": np.isin(steps + 1, np.cumsum(lengths)),
+    }
+
+
+@pytest.mark.filterwarnings("error")
+def test_terminals_that_pile_up_at_one_length_get_a_warning():
+    with pytest.warns(UserWarning, match="ambiguous.*4 of 7 episodes end at step 20"):
+        assert Dataset.from_arrays(**episodes_lasting([20, 5, 20, 11, 20, 19, 20])).terminated.sum() == 7
+    Dataset.from_arrays(**episodes_lasting([20, 5, 20, 11, 20, 19, 20]), terminals_mean="termination")
+    Dataset.from_arrays(**episodes_lasting(np.random.default_rng(0).geometric(0.1, 500)))
+
+
+@pytest.mark.parametrize(
+    ("name", "other"), [("rewards", "reward"), ("timeouts", "truncations"), ("terminals", "dones")]
+)
+def test_an_array_under_another_name_is_not_ignored_in_silence(tmp_path, name, other):
+    arrays = {other if key == name else key: values for key, values in D4RL.items()}
+    with pytest.warns(UserWarning, match=f"'{other}' is ignored.*name it '{name}'"):
+        Dataset.load(saved(tmp_path, **arrays))
+
+
+def test_odd_but_clear_arrays():
+    assert Dataset.from_arrays(**D4RL, next_observations=None, origin=np.zeros((6, 2))).label == "file"
+    data = Dataset.from_arrays(observations=[0, 1], next_observations=[1, 1.5], actions=[0.5, -1], terminals=[0, 1])
+    number = gym.spaces.Box(-2, 2, (1,))
+    fitted = data.fitted_to(ObservationCodec(number), ActionCodec(number))
+    assert transitions(fitted) == [([0], [0.5], 0, [1], False), ([1], [-1], 0, [1.5], False)]
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -114,6 +149,8 @@ def test_terminals_that_look_like_a_time_limit_are_ambiguous(tmp_path):
         ({"rewards": np.zeros((6, 2))}, "one number for each step"),
         ({"terminals": np.arange(6)}, "only 0 and 1"),
         ({"actions": np.array(list("abcdef"))}, "array of numbers"),
+        ({"observations": D4RL["observations"].astype(object)}, "'observations' must be an array of numbers"),
+        ({"next_observations": np.zeros((6, 1), [("x", "f4")])}, "different keys"),
         ({"timeouts": np.ones(6), "terminals": np.zeros(6)}, "no transition"),
         ({"format_version": 99}, "upgrade"),
     ],
@@ -214,6 +251,26 @@ def test_collected_transitions_are_the_envs_own(vectorised, kind):
         np.testing.assert_array_equal(data.actions, data.observations % 4)
     if kind == "random":
         assert data.terminated.any() and transitions(data) != transitions(collect(1))
+
+
+def test_collect_takes_numbers_as_scripts_write_them():
+    expected = transitions(Dataset.collect("SR/Open4x4-v0", 100, seed=1))
+    assert transitions(Dataset.collect("SR/Open4x4-v0", 1e2, seed=np.int64(1))) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"seed": -1}, "seed must be"),
+        ({"env": None}, "env must be a Gymnasium env"),
+        ({"policy": lambda _: 1.7}, "policy's action holds values outside"),
+        ({"policy": lambda _: (1, None)}, "policy's action must be numbers"),
+        ({"env": "Pendulum-v1", "policy": lambda _: 1.0}, r"policy's action has shape \(\)"),
+    ],
+)
+def test_collect_names_what_is_wrong(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        Dataset.collect(**{"env": "SR/Open4x4-v0", "n_steps": 10} | change)
 
 
 def test_appending_to_a_fitted_dataset_leaves_the_original_alone():
