@@ -74,6 +74,32 @@ def test_online_training_resumes_with_its_data(run):
     assert ChainSwitch.load("model").num_timesteps == len(Dataset.load("model.buffer.npz")) == 250
 
 
+def test_names_with_a_dot_keep_their_own_files(run):
+    line = "train SR SR/Walls5x5-v0 --steps"
+    for ending in ("300 --out gamma_0.9", "100 --out gamma_0.5", "400 --out gamma_0.9 --resume"):
+        assert run(f"{line} {ending}")[0] == 0
+    assert [len(Dataset.load(f"gamma_{gamma}.buffer.npz")) for gamma in (0.9, 0.5)] == [400, 100]
+    assert run("plot values gamma_0.9 SR/Walls5x5-v0 --out values_0.9") == (0, "Saved values_0.9.png\n")
+    assert Image.open("values_0.9.png").format == "PNG"
+
+
+def test_a_finished_model_is_not_trained_again_and_asks_for_a_goal_to_draw(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    Dataset.collect("SR/Open4x4-v0", 500, seed=0).save("data")
+    assert run("train SR SR/Open4x4-v0 --data data")[0] == 0
+    assert "give more --steps" in run("train SR SR/Open4x4-v0 --data data --resume")[0]
+    assert "--goal row,col" in run("plot paths model SR/Open4x4-v0")[0]
+    assert run("eval model SR/Open4x4-v0 --episodes 1 --gif=~/walk")[0] == 0
+    assert Image.open("home/walk.gif").format == "GIF"
+
+
+def test_env_arguments_that_would_be_ignored_are_refused(run):
+    maze = "SR/pointmaze-medium-v0"
+    ChainSwitch("MlpPolicy", maze).save("model")
+    assert "leave out --env-arg" in run(f"eval model {maze} --far --env-arg max_episode_steps=5")[0]
+    assert "leave out goal_conditioned" in run(f"plot paths model {maze} --goal 1,6 --env-arg goal_conditioned=true")[0]
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -92,6 +118,11 @@ def test_online_training_resumes_with_its_data(run):
         ("train SF CartPole-v1 --steps 9 --set policy_kwargs={'activation_fn':'relu'}", "module's class"),
         ("train SF no_such_package:Maze-v0 --steps 9", "No module named 'no_such_package'"),
         ("data generate pointmaze-giant-navigat-v0", "Did you mean 'pointmaze-giant-navigate-v0'"),
+        ("data generate antmaze-giant-navigate-v0 --episodes 1 --out data.npz/copy", "Cannot write"),
+        ("data collect SR/FourRooms-v0 --out /", "Cannot write"),
+        ("data collect SR/FourRooms-v0 --steps 100000000000", "past the limit of 64 GiB"),
+        ("data collect FrozenLake-v1 --env-arg map_name=9x9", "9x9"),
+        ("data info .", "is a folder"),
         ("eval data.npz SR/FourRooms-v0", "not an sr-agents checkpoint"),
     ],
 )

@@ -10,7 +10,7 @@ import gymnasium as gym
 import typer
 
 import sr_agents
-from sr_agents.files import with_default_suffix
+from sr_agents.files import atomic_write
 from sr_agents.names import make_env, require_known
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def keywords(pairs: Sequence[str] | None) -> dict[str, Any]:
 def open_env(env_id: str, arguments: Sequence[str] | None) -> gym.Env:
     try:
         return make_env(env_id, **keywords(arguments))
-    except TypeError as error:
+    except (TypeError, KeyError, AssertionError) as error:  # other libraries' envs refuse in these ways
         raise ValueError(f"{env_id} does not take those arguments: {str(error).split(' was raised')[0]}.") from None
     except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         raise ValueError(f"{env_id} cannot be made. {error}") from None
@@ -70,13 +70,16 @@ def goal_in(env: gym.Env, cell: str) -> Any:
 
 def require_writable(path: Path) -> None:
     """Fail now, not after the work."""
-    folder = next(parent for parent in path.expanduser().absolute().parents if parent.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    target = path.expanduser().absolute()
+    folder = next((parent for parent in target.parents if parent.exists()), target)
+    if target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"Cannot write the file {path}; choose another path.")
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
-    path = with_default_suffix(path, ".png")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=110)
+    path = path.expanduser()
+    if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():  # such as that of gamma_0.9
+        path = Path(f"{path}.png")
+    with atomic_write(path) as file:
+        figure.savefig(file, format=path.suffix[1:], dpi=110)
     print(f"Saved {path}")

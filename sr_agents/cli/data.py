@@ -36,12 +36,16 @@ def generate(
     seed: Seed = 0,
 ) -> None:
     """Generate a maze dataset by OGBench's recipe, into the cache."""
+    if out:
+        require_writable(out)
     _report(Dataset.generate(name, seed, episodes=episodes, progress_bar=True), out)
 
 
 @app.command()
 def download(name: Name, out: Copy = None) -> None:
     """Download an official dataset into OGBench's cache folder."""
+    if out:
+        require_writable(out)
     _report(Dataset.from_ogbench(name, progress_bar=True), out)
 
 
@@ -68,7 +72,7 @@ def info(
 
 
 def _report(data: Dataset, out: Path | None) -> None:
-    print(f"{data.label}: {len(data):,} transitions in {len(set(data.episode.tolist())):,} episodes")
+    print(f"{data.label}: {len(data):,} transitions in {len(data.last):,} episodes")
     for name, array in (("observations", data.states), ("actions", data.actions)):
         print(f"{name} of {array.dtype}, shape {array.shape[1:]}")
     print(f"rewards from {data.rewards.min():g} to {data.rewards.max():g}, {data.terminated.sum():,} terminations")

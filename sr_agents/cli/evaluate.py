@@ -16,6 +16,8 @@ from sr_agents.cli.arguments import (
     open_model,
     require_writable,
 )
+from sr_agents.data.codec import is_goal_conditioned
+from sr_agents.files import with_default_suffix
 
 Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
 
@@ -43,13 +45,15 @@ def evaluate(
     env = open_env(env_id, arguments)
     if gif:
         top_down(env)
-        require_writable(gif)
+        require_writable(gif := with_default_suffix(gif, ".gif"))
     model, inner = open_model(model_path, env), env.unwrapped
     if isinstance(inner, GridWorld) and (far or not pays(inner)):
         results = {"far goals": evaluation.far_grid_goals(model, env, episodes, seed)}
     elif far:
         if not (isinstance(inner, OGBenchEnv) and hasattr(inner, "walls")):
             raise ValueError(f"{env_id} has no far goals; use --far with an SR/ gridworld or maze.")
+        if arguments:
+            raise ValueError("In a maze, --far keeps to OGBench's own protocol; leave out --env-arg.")
         results = {"far goals": evaluation.far_maze_goals(model, env_id, episodes, seed)}
     elif isinstance(inner, OGBenchEnv) and not arguments:
         by_task = evaluation.official_goals(model, env_id, episodes, seed)
@@ -75,14 +79,24 @@ def pays(grid: Any) -> bool:
     return bool(grid.reward_function([grid.observation_of(cell) for cell in grid.cells]).any())
 
 
-def adopt_task(model: Any, env: gym.Env, goal: str | None = None) -> None:
-    """Set the `goal` cell, or else the env's own task where the env states one. Elsewhere the model keeps its task."""
+def adopt_task(model: Any, env: gym.Env) -> None:
+    """Set the env's own task where the env states one. Elsewhere the model keeps its task."""
     from sr_agents.envs.gridworld import GridWorld
 
     inner: Any = env.unwrapped
-    if goal is not None:
-        model.set_task(goal=goal_in(env, goal))
-    elif getattr(inner, "goal_observation", None) is not None:
+    if getattr(inner, "goal_observation", None) is not None:
         model.set_task(goal=inner.goal_observation)
     elif getattr(inner, "region_task", None) or (isinstance(inner, GridWorld) and pays(inner)):
         model.set_task(reward=inner.reward_function)
+
+
+def adopt_drawn_task(model: Any, env: gym.Env, goal: str | None) -> None:
+    """Set the `goal` cell, or else do as `adopt_task`."""
+    if is_goal_conditioned(env.observation_space):
+        raise ValueError("A picture shows one task, but this env has many; leave out goal_conditioned.")
+    if goal is not None:
+        model.set_task(goal=goal_in(env, goal))
+        return
+    adopt_task(model, env)
+    if model.task is None and not model.trained_samples().rewards.any():
+        raise ValueError("Neither the model nor the env has a task to draw; give one with --goal row,col.")

@@ -18,7 +18,7 @@ from sr_agents.cli.arguments import (
     require_writable,
     save_figure,
 )
-from sr_agents.cli.evaluate import Task, adopt_task, with_task
+from sr_agents.cli.evaluate import Task, adopt_drawn_task, with_task
 
 app = typer.Typer(help="Draw what a model has learned, as a PNG.", no_args_is_help=True)
 app.add_typer(plot_tabular.app)
@@ -44,7 +44,7 @@ def paths(
     env = open_env(env_id, arguments)
     top_down(env)
     model = open_model(model_path, env)
-    adopt_task(model, env, goal)
+    adopt_drawn_task(model, env, goal)
     runs = run_episodes(model, lambda: open_env(env_id, arguments), [None] * episodes, seed)
     for run in runs:
         run.goal = model.task.goal[0] if hasattr(model.task, "goal") else run.goal

@@ -20,7 +20,7 @@ from sr_agents.cli.arguments import (
     require_writable,
     save_figure,
 )
-from sr_agents.cli.evaluate import adopt_task
+from sr_agents.cli.evaluate import adopt_drawn_task
 
 app = typer.Typer()
 Count = Annotated[int, typer.Option(min=1, max=64, help="How many to draw.")]
@@ -80,7 +80,7 @@ def values(
     from sr_agents.plots.tabular import plot_values
 
     model, env = _open(model_path, env_id, env_arguments, out)
-    adopt_task(model, env, goal)
+    adopt_drawn_task(model, env, goal)
     states, met = np.arange(model.policy.index.size), model.policy.model.states
     shown = np.where(np.isin(states, met), model.value(states), np.nan)
     save_figure(plot_values(env, shown, model.predict(states, deterministic=True)[0]), out)

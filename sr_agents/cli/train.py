@@ -43,9 +43,11 @@ def train(
         raise ValueError("--set takes the agent's settings; use --policy and --env-arg for the policy and the env.")
     model = cls.load(out, env, **settings) if resume else cls(policy, env, **{"seed": seed} | settings)
     dataset = None if data is None else open_dataset(data, generated, terminals_mean)
-    buffer = out.with_suffix(".buffer.npz")
+    buffer = out.with_name(f"{out.name.removesuffix('.zip')}.buffer.npz")
     if resume and dataset is None and buffer.exists():
         model.load_replay_buffer(buffer)
+    if resume and steps is None and model.num_timesteps == model.offline_span[1] > 0:
+        steps = model.num_timesteps  # the default budget is spent
     if resume and steps is not None:
         # --steps is the whole run's length, so that the interrupted command can be repeated with --resume.
         if steps <= model.num_timesteps:
