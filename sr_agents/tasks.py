@@ -98,6 +98,18 @@ class RewardTask:
         rewards = np.r_[np.bincount(group, data.rewards) / counts, zeros]
         return cls(states[np.r_[arrived[index], starts]], rewards, np.r_[counts / len(data), zeros], *origins)
 
+    def units_of(self, other: Self, terminates: bool) -> tuple[float, float] | None:
+        """The scale and shift that turn `other`'s rewards into these, if some do that change no behaviour."""
+        if self is other:
+            return 1.0, 0.0
+        if not (other.rewards.any() and np.array_equal(self.observations, other.observations)):
+            return None
+        terms = np.c_[other.rewards, np.full(len(other.rewards), not terminates)]
+        scale, shift = np.linalg.lstsq(terms, self.rewards)[0].tolist()
+        unshifted = self.rewards - shift
+        matches = np.allclose(unshifted, scale * other.rewards, rtol=1e-4, atol=1e-5 * np.abs(unshifted).max())
+        return (scale, shift) if scale > 0 and matches else None
+
     def joined(self, other: Self) -> Self:
         pairs = ((name, mine, getattr(other, name)) for name, mine in vars(self).items() if mine is not None)
         return replace(self, **{name: np.concatenate([mine, theirs]) for name, mine, theirs in pairs})

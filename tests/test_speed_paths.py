@@ -105,7 +105,7 @@ def test_steering_returns_to_the_line_and_gives_up_a_subgoal_as_worked_on_paper(
 
     def step(subgoal):
         return steer(
-            np.zeros((1, 8), np.uint8), point, landmark, aim, np.array([subgoal]), np.zeros(1, bool), memory, 2.0
+            np.zeros((1, 8), np.uint8), point, landmark, aim, np.array([subgoal]), np.zeros(1, bool), memory, 2.0, 0.0
         )
 
     # Ahead is (4, 0), and the landmark lies 1 to the side. Bytes that sum to 0 give no nudge.

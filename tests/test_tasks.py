@@ -5,6 +5,7 @@ import pytest
 from small_agents import build, every_agent, every_deep_agent, grid, pendulum, trained
 
 from sr_agents import Dataset
+from sr_agents.bench.new_tasks import Repaid
 from sr_agents.tasks import MAX_SAMPLES, RewardTask
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as near as it can")
@@ -24,6 +25,27 @@ def test_scaling_or_shifting_a_reward_leaves_the_behaviour(name):
         np.testing.assert_array_equal(
             model.set_task(reward=changed.take).predict(STATES, deterministic=True)[0], expected
         )
+
+
+@every_deep_agent
+@pytest.mark.parametrize("paid_in_training", [False, True])
+def test_scaling_or_shifting_a_reward_leaves_continuous_actions(name, paid_in_training):
+    env = pendulum()
+    if paid_in_training:
+        env = Repaid(env, lambda observations: observations[:, 0])
+    data = Dataset.collect(env, 1500, seed=0)
+    model, states = build(name, env).learn_offline(data, 30), data.observations[::30]
+
+    def answers(scale, shift):
+        model.set_task(reward=lambda observations: scale * observations[:, 0].astype(float) + shift)
+        return model.predict(states, deterministic=True)[0], model.value(states)
+
+    actions, values = answers(1, 0)
+    for scale, shift in ((1e-6, 0), (1e6, 0), (1, 100), (1, -1000)):
+        changed_actions, changed_values = answers(scale, shift)
+        np.testing.assert_allclose(changed_actions, actions, atol=0.02)
+        if name == "SF":
+            np.testing.assert_allclose((changed_values - shift / (1 - model.gamma)) / scale, values, atol=0.05)
 
 
 @every_agent

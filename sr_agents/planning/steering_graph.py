@@ -22,6 +22,7 @@ _SLOWING_PER_NAT_OF_THINNESS = 3.0
 _RISKY = 0.01
 #: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
 _BLOCK = 2**18
+_MOST_STRETCHES = 2**18
 
 
 @dataclass(frozen=True)
@@ -210,7 +211,7 @@ def _travel(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int
     if not unbroken.any():
         return 1.0, path[:0]
     rows = np.flatnonzero(unbroken)
-    rows = rows[:: -(-len(rows) // _BLOCK)]
+    rows = rows[:: -(-len(rows) // _MOST_STRETCHES)]
     gaps = np.linalg.norm(path[rows + horizon] - path[rows], axis=1) + 1e-6
     # Weighted by their lengths, the stretches of travel count even where the data mostly lingers at a goal.
     reach = float(np.quantile(gaps, 0.5, weights=gaps.astype(float), method="inverted_cdf"))

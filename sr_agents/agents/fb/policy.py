@@ -146,7 +146,7 @@ class LatentPolicy(Policy[LatentPlan]):
         projection = Projection(arrival[None], np.array([d * length]), offset, departure if len(departure) else None)
         latents = self.tensor((latent / length).astype(np.float32)[None])
         plan = LatentPlan(latents, latents, samples, projection)
-        if covers_the_data and np.array_equal(task.rewards, samples.rewards):
+        if task.units_of(samples, bool(self.terminates)):
             # The networks know the `z` that they trained on far better than a neighbour of it, such as the one above.
             trained = on_sphere(self.reward_latent[None], d)
             plan.latents = trained if functional.cosine_similarity(trained, latents) > _SAME_REWARD else latents

@@ -1,7 +1,7 @@
 """How `SF` acts: greedily for the training reward, and by GPI and least-squares backups for any other task."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,9 @@ class Solution:
     #: Results of `Sweeper`: the values, and on demand the successor features.
     swept: np.ndarray | None = None
     successors: Tensor | None = None
+    #: The task pays `scale` × the reward that was solved + `shift`.
+    scale: float = 1.0
+    shift: float = 0.0
 
 
 class SFPolicy(Policy[list[Solution]]):
@@ -65,9 +68,14 @@ class SFPolicy(Policy[list[Solution]]):
 
     @torch.no_grad()
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> list[Solution]:
-        if task is samples or _is_training_reward(task, samples):
-            return [Solution(samples)]
-        return [self._solve(FittedReward.of(self.features, task, samples, self.settings.n_policies - 1), samples, True)]
+        terminates = bool(self.features.terminates)
+        if units := task.units_of(samples, terminates):
+            return [Solution(samples, scale=units[0], shift=units[1])]
+        # Where nothing terminates a constant changes no policy, but it would swamp the regularised fits.
+        shift = 0.0 if terminates or not np.ptp(task.rewards) else float(np.median(task.rewards))
+        centred = replace(task, rewards=task.rewards - shift)
+        reward = FittedReward.of(self.features, centred, samples, self.settings.n_policies - 1)
+        return [replace(self._solve(reward, samples, True), shift=shift)]
 
     def act(
         self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
@@ -83,7 +91,11 @@ class SFPolicy(Policy[list[Solution]]):
 
     def q_values(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions), or (n,) for the best continuous action."""
-        return _by_solution(self._q_values, plan, observations)
+
+        def in_task_units(solution: Solution, rows: np.ndarray) -> np.ndarray:
+            return solution.scale * self._q_values(solution, rows) + solution.shift / (1 - self.settings.gamma)
+
+        return _by_solution(in_task_units, plan, observations)
 
     def successor_features(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions, d), or (n, d) for the best continuous action."""
@@ -158,7 +170,7 @@ class SFPolicy(Policy[list[Solution]]):
             samples = solution.samples
             arrivals = RewardTask(samples.observations, samples.rewards, samples.weights)
             solution.reward = FittedReward.of(self.features, arrivals, samples, n_goals=0)
-        return solution.reward.on_arrival(observations)
+        return solution.scale * solution.reward.on_arrival(observations) + solution.shift
 
     def _successor_features(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         sweeper, codec = self._sweeper_of(solution.samples), self.blueprint.actions
@@ -184,9 +196,3 @@ def _by_solution(function: Callable[[Solution, np.ndarray], Any], plan: list[Sol
 
 def _for_each_action(coefficients: Tensor) -> Tensor:
     return coefficients[:, :1] + coefficients[:, 1:]
-
-
-def _is_training_reward(task: RewardTask, samples: RewardTask) -> bool:
-    if not (samples.rewards.any() and np.array_equal(task.observations, samples.observations)):
-        return False
-    return np.allclose(task.rewards, samples.rewards, rtol=1e-4, atol=1e-5 * np.abs(samples.rewards).max())
