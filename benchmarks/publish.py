@@ -16,15 +16,17 @@ from sr_agents.bench.tables import Row, rows_of
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs/images/results"
-SUITES = ("mazes", "regions", "equal-time", "drop-in", "transfer", "forward-backward", "speed")
+SUITES = ("mazes", "regions", "equal-time", "drop-in", "transfer", "forward-backward", "tabular", "data", "speed")
 #: The README's rows: a suite, and the start of some of its experiments' names.
-HEADLINES = (("mazes", ("Point, medium", "Point, large", "Ant, large")), ("equal-time", ("Point",)))
+HEADLINES = (
+    ("mazes", ("Point, medium", "Point, large", "Ant, medium", "Ant, large")),
+    ("equal-time", ("Point", "Ant")),
+)
 HEADLINE_AGENTS, HEADLINE_COLUMNS = ("ChainSwitch", "HIQL"), ("Official goals, %", "Seconds")
 INTRODUCTION = """# Results
 
 Everything here is written by `benchmarks/publish.py` from the records in `benchmarks/records`. `sr-agents bench SUITE`
-repeats a part; see [Benchmarks](benchmarks.md). Mind the Seeds column: some parts are incomplete, and say how many runs
-they lack. The tabular agent's figures are on [its own page](sr.md).
+repeats a part; see [Benchmarks](benchmarks.md). Mind the Seeds column, and any part that says it lacks runs.
 """
 
 

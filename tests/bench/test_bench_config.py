@@ -23,6 +23,7 @@ scores = { return = 1 }
         ('"SR",', '"Chainswitch",', "Did you mean 'ChainSwitch'"),
         ("Open4x4", "Open44", "Did you mean 'SR/Open4x4-v0'"),
         ("steps", "step", "experiments 1: Unknown key 'step'. Did you mean 'steps'"),
+        ('"SR/Open4x4-v0"', '{ id = "SR/Open4x4-v0", arguments = { slipp = 0.1 } }', "Did you mean 'slip'"),
         ("seeds", "seed", "Did you mean 'seeds'"),
         ("settings", "setings", "Did you mean 'settings'"),
         ("return", "retrun", "Did you mean 'return'"),

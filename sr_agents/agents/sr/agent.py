@@ -108,5 +108,4 @@ class SR(Agent):
 
     def _require_trained(self) -> None:
         self._catch_up()
-        if self.samples is None:
-            raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
+        self.trained_samples()
