@@ -1,6 +1,7 @@
 """Dataset files: ours, OGBench's and D4RL-style arrays."""
 
 import warnings
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from sr_agents.names import require_known
 
 FORMAT_VERSION = 1
 _COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-#: What other programs call the optional arrays. To pass over one in silence would change what the rest means.
+#: What other programs call these arrays. To pass over one in silence would change what the rest means.
 _OTHER_NAMES = {
     "rewards": ("reward", "rew", "rews"),
     "next_observations": ("next_observation", "next_obs", "next_states", "obs_next"),
     "timeouts": ("timeout", "truncated", "truncation", "truncations"),
-    "terminals": ("terminal", "terminated", "termination", "terminations", "done", "dones"),
+    "terminals": ("terminal", "terminated", "termination", "terminations"),
 }
 
 
@@ -47,10 +48,8 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     """Episodes from one row per step, as OGBench and D4RL store them."""
     if terminals_mean is not None:
         require_known("meaning of terminals", terminals_mean, ("termination", "timeout"))
+    arrays = _under_our_names(arrays)
     _require(arrays, ("observations", "actions") if "timeouts" in arrays else ("observations", "actions", "terminals"))
-    for name, others in _OTHER_NAMES.items():
-        if name not in arrays and (other := next((other for other in others if other in arrays), None)):
-            warnings.warn(f"The array {other!r} is ignored; to use it, name it {name!r}.", stacklevel=3)
     columns = {name: _column(arrays, name) for name in _COLUMNS if name in arrays}
     lengths = {name: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
@@ -80,6 +79,19 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     states = np.repeat(observations, 1 + terminals, axis=0) if terminals.any() else observations
     episode_lengths = np.diff(np.cumsum(kept)[ended], prepend=0)
     return Episodes(states, actions[kept], rewards[kept], terminals[kept], episode_lengths, origin)
+
+
+def _under_our_names(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
+    renamed = {}
+    for name, others in _OTHER_NAMES.items():
+        found = [other for other in others if other in arrays and name not in arrays]
+        if len(found) > 1:
+            raise ValueError(f"Either of {found[0]!r} and {found[1]!r} could be {name!r}; give one of them that name.")
+        renamed |= {name: arrays[other] for other in found}
+    arrays = ChainMap(renamed, arrays)  # type: ignore[arg-type]
+    if "terminals" not in arrays and ("done" in arrays or "dones" in arrays):
+        raise ValueError("A done flag is ambiguous; give terminations as 'terminals', and time limits as 'timeouts'.")
+    return arrays
 
 
 def _column(arrays: Mapping[str, Any], name: str) -> np.ndarray:

@@ -124,12 +124,20 @@ def test_terminals_that_pile_up_at_one_length_get_a_warning():
 
 
 @pytest.mark.parametrize(
-    ("name", "other"), [("rewards", "reward"), ("timeouts", "truncations"), ("terminals", "dones")]
+    ("name", "other"), [("rewards", "reward"), ("timeouts", "truncations"), ("terminals", "terminated")]
 )
-def test_an_array_under_another_name_is_not_ignored_in_silence(tmp_path, name, other):
-    arrays = {other if key == name else key: values for key, values in D4RL.items()}
-    with pytest.warns(UserWarning, match=f"'{other}' is ignored.*name it '{name}'"):
-        Dataset.load(saved(tmp_path, **arrays))
+def test_an_array_under_a_common_other_name_is_read(tmp_path, name, other):
+    data = Dataset.load(saved(tmp_path, **{other if key == name else key: values for key, values in D4RL.items()}))
+    for column in ("observations", "rewards", "terminated"):
+        np.testing.assert_array_equal(getattr(data, column), getattr(Dataset.from_arrays(**D4RL), column))
+
+
+def test_done_flags_and_rival_names_are_refused():
+    rest = {key: values for key, values in D4RL.items() if key != "terminals"}
+    with pytest.raises(ValueError, match="done flag is ambiguous"):
+        Dataset.from_arrays(**rest, dones=D4RL["terminals"])
+    with pytest.raises(ValueError, match="Either of 'terminal' and 'terminated'"):
+        Dataset.from_arrays(**rest, terminal=D4RL["terminals"], terminated=D4RL["terminals"])
 
 
 def test_odd_but_clear_arrays():
