@@ -87,7 +87,8 @@ def _under_our_names(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
         found = [other for other in others if other in arrays and name not in arrays]
         if len(found) > 1:
             raise ValueError(f"Either of {found[0]!r} and {found[1]!r} could be {name!r}; give one of them that name.")
-        renamed |= {name: arrays[other] for other in found}
+        if found:
+            renamed[name] = arrays[found[0]]
     arrays = ChainMap(renamed, arrays)  # type: ignore[arg-type]
     if "terminals" not in arrays and ("done" in arrays or "dones" in arrays):
         raise ValueError("A done flag is ambiguous; give terminations as 'terminals', and time limits as 'timeouts'.")
