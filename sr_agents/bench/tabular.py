@@ -100,7 +100,8 @@ def _maze(side: int, rng: np.random.Generator, loops: float = 0.0) -> np.ndarray
     """Walls of a random maze of `side` × `side` junctions. A share `loops` of the remaining inner walls is opened."""
     junctions = np.argwhere(np.ones((side, side)))
     sources, arrivals = np.repeat(np.arange(side**2), 2), neighbours(np.zeros((side, side), bool))[:, 1:3].ravel()
-    tree = minimum_spanning_tree(sparse.csr_array((1 + rng.random(len(sources)), (sources, arrivals)))).tocoo()
+    ends = np.array([sources, arrivals], np.int32)  # SciPy 1.15 takes no wider indices
+    tree = minimum_spanning_tree(sparse.csr_array((1 + rng.random(len(sources)), tuple(ends)))).tocoo()
     extra = rng.random(len(sources)) < loops
     walls = np.ones((2 * side - 1, 2 * side - 1), bool)
     walls[::2, ::2] = False

@@ -38,6 +38,8 @@ def execute(run: Run, files: dict[str, bytes], seconds: float | None) -> dict[st
             return receiver.recv()
         except EOFError:
             process.join()
+            if process.exitcode == -signal.SIGINT:
+                raise KeyboardInterrupt from None  # Ctrl-C reached the run first; it is no failure to record
             return {"error": f"The process died with exit code {process.exitcode}; -9 usually means too little memory."}
         finally:
             process.join()
