@@ -123,7 +123,9 @@ def test_the_graph_does_not_depend_on_the_size_of_its_blocks(monkeypatch):
     data = Dataset.collect(gym.make("CartPole-v1"), 3000, seed=0)
 
     def tables():
-        return steering_graph.steering_graph(data, 4 * data.states, 100, 12, 0.99, np.random.default_rng(0)).to_tables()
+        return steering_graph.steering_graph(
+            data, 4 * data.states, 100, 12, 3, 0.99, np.random.default_rng(0)
+        ).to_tables()
 
     whole = tables()
     monkeypatch.setattr(steering_graph, "_BLOCK", 97)

@@ -16,8 +16,6 @@ _MAX_HOPS = 4
 #: A leg past other landmarks needs this share of the visits to its source. Rarer legs also count as slower.
 _MIN_SHARE = 0.02
 _STEPS_PER_NAT_OF_RARITY = 2.0
-#: Each nat by which the data is thinner than nearby adds this share to a leg's time. Its fringes are where walls are.
-_SLOWING_PER_NAT_OF_THINNESS = 3.0
 #: No leg passes a landmark where more than this share of visits end by chance.
 _RISKY = 0.01
 #: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
@@ -37,9 +35,18 @@ class _Visits:
 
 
 def steering_graph(
-    data: Dataset, points: np.ndarray, max_landmarks: int, horizon: int, gamma: float, rng: np.random.Generator
+    data: Dataset,
+    points: np.ndarray,
+    max_landmarks: int,
+    horizon: int,
+    fringe_cost: float,
+    gamma: float,
+    rng: np.random.Generator,
 ) -> LandmarkGraph:
-    """`points` are the slow coordinates of `data.states`. A leg is at most `horizon` of the data's steps long."""
+    """`points` are the slow coordinates of `data.states`. A leg is at most `horizon` of the data's steps long.
+
+    Each nat by which the data is thinner than nearby adds `fringe_cost` times its length to a leg's time.
+    """
     rows, lengths = data.rows_in_time_order()
     path = points if (rows[1:] > rows[:-1]).all() and len(rows) == len(points) else points[rows]
     linked = np.ones(len(path), bool)  # whether the next state is in the same episode
@@ -79,7 +86,7 @@ def steering_graph(
     source, target, share, passed = _legs(visits, n_visits, risk > _RISKY, horizon)
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
     thinness = _thinness(path[chosen], flowing, look_ahead) * ~is_edge[chosen]
-    length *= 1 + _SLOWING_PER_NAT_OF_THINNESS * (passed @ thinness + thinness[target]) / 2
+    length *= 1 + fringe_cost * (passed @ thinness + thinness[target]) / 2
     duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(is_edge[chosen], 1, horizon)]
     source, target = np.r_[source, np.arange(n)], np.r_[target, np.arange(n)]
     discount = gamma**duration

@@ -24,8 +24,6 @@ _LOG_WEIGHT_CAP = 3.0
 _NEAR_SHARE = 0.15
 #: These rows get no subgoal, and teach what the data does anyway. `guidance` leans away from that.
 _UNGUIDED_SHARE = 0.1
-#: In steps. Data that never rests cannot teach a coasting body to stop, and it would circle its target.
-_REST_RADIUS = 1.5
 
 
 class SteeringBatch(NamedTuple):
@@ -67,9 +65,11 @@ class ChainLearner(Learner):
             graph = exact_graph(data, *finite, policy.points_of(finite[0], projection), actions, settings.gamma)
         else:
             points = policy.points_of(data.states, projection)
-            graph = steering_graph(data, points, settings.max_landmarks, settings.horizon, settings.gamma, rng)
+            graph = steering_graph(
+                data, points, settings.max_landmarks, settings.horizon, settings.fringe_cost, settings.gamma, rng
+            )
             coasting = coasting_share(data, points, actions)
-            policy.rest_radius = 0.0 if actions.discrete else _REST_RADIUS * coasting
+            policy.rest_radius = 0.0 if actions.discrete else settings.rest_steps * coasting
             if needs_actions(data, coasting, actions, graph):
                 projection = full_projection(before, after).astype(np.float32)
                 points = policy.points_of(data.states, projection)

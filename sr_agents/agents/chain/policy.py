@@ -34,6 +34,10 @@ class ChainSettings(DeepSettings):
     max_landmarks: int = 1500
     #: How many of the data's steps one leg, and the way to a subgoal, may take.
     horizon: int = 16
+    #: How strongly routes keep off the data's fringes, where the walls are; 0 takes the shortest.
+    fringe_cost: float = 3.0
+    #: A body that coasts goes limp this near its target, since data that never rests cannot teach it to stop.
+    rest_steps: float = 1.5
     #: How strongly the low level prefers actions that made progress; 0 is behaviour cloning.
     temperature: float = 1.0
     #: How much the subgoal's effect on the action is amplified, as in classifier-free guidance; 1 is not at all.
@@ -44,8 +48,8 @@ class ChainSettings(DeepSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require_whole("max_landmarks", "horizon")
-        self.require_between("temperature", 0)
-        self.require_between("guidance", 0)
+        for name in ("fringe_cost", "rest_steps", "temperature", "guidance"):
+            self.require_between(name, 0)
         if self.planning not in (True, False):
             raise ValueError(f"planning must be True or False, not {self.planning!r}.")
 
