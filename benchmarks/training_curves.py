@@ -22,7 +22,7 @@ RUNS = {
     "SF": ("Pendulum-v1", 4_000),
     "FB": (ROOMS, lambda: Dataset.collect(ROOMS, 100_000, seed=0)),
     "FBPiSwitch": (ROOMS, lambda: Dataset.collect(ROOMS, 100_000, seed=0)),
-    "ChainSwitch": ("SR/pointmaze-giant-v0", lambda: Dataset.generate("pointmaze-giant-navigate-v0")),
+    "ChainSwitch": ("SR/antmaze-large-v0", lambda: Dataset.generate("antmaze-large-navigate-v0")),
 }
 UNINFORMATIVE = ("time/", "train/n_updates", "train/learning_rate", "rollout/exploration_rate", "rollout/ep_len")
 
