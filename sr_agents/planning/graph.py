@@ -66,9 +66,14 @@ class LandmarkGraph:
         return self.look_ahead + 2 * self.spacing
 
     @cached_property
+    def is_edge(self) -> np.ndarray:
+        """(K,) whether steering stops at each landmark, because the episode ends or a jump follows."""
+        return self.terminal | self.brink
+
+    @cached_property
     def is_risky(self) -> bool:
         """Whether some leg may end in a termination or a jump."""
-        return not self.n_actions and bool((self.terminal | self.brink).any())
+        return not self.n_actions and bool(self.is_edge.any())
 
     @cached_property
     def choices(self) -> Choices:
@@ -125,7 +130,7 @@ class LandmarkGraph:
 
     @cached_property
     def _open(self) -> np.ndarray:
-        return np.flatnonzero(~self.terminal & ~self.brink)
+        return np.flatnonzero(~self.is_edge)
 
     @cached_property
     def _tree(self) -> KDTree:

@@ -34,8 +34,8 @@ class ChainPlan:
         table, starts = self._table
         places = (landmarks.reshape(-1, len(starts)) + starts).ravel()
         columns = {name: column.take(places, 0) for name, column in table.items()}
-        if memory is not None and np.count_nonzero(memory[:, AVOIDED]):
-            for row in np.flatnonzero(memory[:, AVOIDED]):
+        if memory is not None:
+            for row in memory[:, AVOIDED].nonzero()[0]:
                 avoided = tuple(int(landmark) - 1 for landmark in memory[row, AVOIDED:] if landmark)
                 detour = self.route(self.destinations.item(row % len(starts)), avoided)
                 for name, column in vars(detour).items():
@@ -76,7 +76,7 @@ class ChainPlan:
             return [f"The goal {_OUTSIDE}"]
         else:
             what, reached = "goal", values > 0
-        cut_off = float(np.mean(~reached[~graph.terminal & ~graph.brink]))
+        cut_off = float(np.mean(~reached[~graph.is_edge]))
         if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
             return []
         cause = ", or a termination cuts it off" if graph.terminal.any() else ""

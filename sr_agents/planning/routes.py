@@ -79,5 +79,5 @@ def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tupl
     is_final = (following[subgoal] == subgoal) & ~graph.brink[subgoal]
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
     # These landmarks lie on the very edge of where episodes end or jump, so the agent aims a little past them.
-    ahead = (graph.terminal | graph.brink)[subgoal, None] * (aim - graph.points)
+    ahead = graph.is_edge[subgoal, None] * (aim - graph.points)
     return subgoal, is_final, aim + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)

@@ -129,15 +129,17 @@ class HIQLLearner(CloningLearner):
         proposed = self.policy.high_level(pair(batch.states, batch.goals))
         log_likelihood = -0.5 * (proposed - self._offsets(batch)).square().sum(1)
         advantage = self._steps_gained(batch.states, batch.subgoals, batch.goals)
-        loss = advantage_weighted_loss(log_likelihood, advantage, self.settings.temperature, _LOG_WEIGHT_CAP)
-        return {"high_level_loss": self.descents["high_level"].step(loss)}
+        return self._regress("high_level", log_likelihood, advantage)
 
     def update_low_level(self, batch: ActorBatch) -> Metrics:
         inputs = torch.cat([batch.states, self._offsets(batch)], 1)
         log_likelihood = self.policy.low_level.log_likelihood(inputs, batch.actions)
         advantage = self._steps_gained(batch.states, batch.next_states, batch.subgoals)
+        return self._regress("low_level", log_likelihood, advantage)
+
+    def _regress(self, level: str, log_likelihood: Tensor, advantage: Tensor) -> Metrics:
         loss = advantage_weighted_loss(log_likelihood, advantage, self.settings.temperature, _LOG_WEIGHT_CAP)
-        return {"low_level_loss": self.descents["low_level"].step(loss)}
+        return {f"{level}_loss": self.descents[level].step(loss)}
 
     def _offsets(self, batch: ActorBatch) -> Tensor:
         return (batch.subgoals - batch.states) / self.policy.stride
