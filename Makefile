@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
-OLDEST ?= .venv-oldest
+UV := .uv/bin/uv
 
-.PHONY: demo test test-all test-oldest lint docs install
+.PHONY: demo test test-all lint docs install pins
 
 demo: $(READY)
 	$(BIN)/sr-agents demo
@@ -14,14 +14,6 @@ test: $(READY)
 
 test-all: $(READY)
 	$(BIN)/pytest -q -n auto -m ""
-
-# Every `>=` in pyproject.toml becomes `==`. rl_zoo3 is left out, because it pins a later stable-baselines3.
-test-oldest:
-	$(PYTHON) -m venv $(OLDEST)
-	grep -oE '"[a-z][^"]*>=[0-9.]+' pyproject.toml | sed -E 's/"//; s/\[.*\]//; s/>=/==/' > $(OLDEST)/oldest.txt
-	$(OLDEST)/bin/python -m pip install --quiet --no-compile --constraint $(OLDEST)/oldest.txt \
-		--editable ".[minari,ray,tensorboard]" build pytest pytest-xdist setuptools
-	$(OLDEST)/bin/pytest -q -n auto --ignore tests/test_zoo.py
 
 docs: $(READY)
 	$(BIN)/mkdocs build --strict
@@ -34,7 +26,17 @@ lint: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml setup.cfg constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	touch $@
+# Moves every pin to the latest release.
+pins: $(UV)
+	$(UV) pip compile --quiet --upgrade --universal --extra dev --no-annotate --custom-compile-command "make pins" \
+		--output-file constraints.txt pyproject.toml
+
+# uv finds or fetches the Python in .python-version, and unlike pip it can leave out a dependency's dependency.
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/python -m pip install --quiet uv
+
+$(READY): pyproject.toml setup.cfg constraints.txt .python-version | $(UV)
+	test "$$(cat $@ 2>/dev/null)" = "$$(cat .python-version)" || $(UV) venv --quiet --clear $(VENV)
+	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable ".[dev]"
+	cp .python-version $@

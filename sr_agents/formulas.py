@@ -4,16 +4,14 @@ A switching policy follows `π_w` until it first hits the subgoal `w`, at time `
 Nothing here broadcasts: an `(n, 1)` beside an `(n,)` would give a wrong answer in silence.
 """
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
     import torch
 
-Array = TypeVar("Array", "np.ndarray", "torch.Tensor")
 
-
-def reach_discount(visits_from_state: Array, visits_from_subgoal: Array) -> Array:
+def reach_discount[Array: (np.ndarray, torch.Tensor)](visits_from_state: Array, visits_from_subgoal: Array) -> Array:
     """`E[γ^H] = M^{π_w}_s(w) / M^{π_w}_w(w)`, clipped to [0, 1] because a learned ratio can leave that range.
 
     :param visits_from_state: (...) `M^{π_w}_s(w)`; with FB, `F(s, z_w)·z_w`.
@@ -23,7 +21,7 @@ def reach_discount(visits_from_state: Array, visits_from_subgoal: Array) -> Arra
     return (visits_from_state / visits_from_subgoal.clip(1e-12, None)).clip(0.0, 1.0)
 
 
-def switching_measure(
+def switching_measure[Array: (np.ndarray, torch.Tensor)](
     *, seeking_from_state: Array, seeking_from_subgoal: Array, task_from_subgoal: Array, reach: Array
 ) -> Array:
     """`M^{π_w→π}_s = M^{π_w}_s + reach (M^π_w - M^{π_w}_w)`, of shape (..., n).
@@ -38,7 +36,7 @@ def switching_measure(
     return seeking_from_state + reach[..., None] * (task_from_subgoal - seeking_from_subgoal)
 
 
-def switching_advantage(
+def switching_advantage[Array: (np.ndarray, torch.Tensor)](
     *,
     seeking_from_state: Array,
     seeking_from_subgoal: Array,

@@ -45,7 +45,7 @@ def same(first, second):
     if isinstance(first, dict):
         return same(list(first.items()), list(second.items()))
     if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(same, first, second))
+        return len(first) == len(second) and all(map(same, first, second, strict=True))
     if isinstance(first, np.ndarray | torch.Tensor):
         return first.dtype == second.dtype and first.shape == second.shape and bool((first == second).all())
     return first == second

@@ -1,7 +1,5 @@
 """The one training loop. Offline it takes gradient steps; online a collector steps the env between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

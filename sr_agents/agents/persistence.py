@@ -1,9 +1,7 @@
 """What an agent's checkpoint holds, and how the agent is rebuilt from it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,7 +12,6 @@ from sr_agents.tasks import GoalTask, RewardTask, Task
 if TYPE_CHECKING:
     from sr_agents.agents.base import Agent
 
-AnyAgent = TypeVar("AnyAgent", bound="Agent")
 _PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
 
 
@@ -45,7 +42,7 @@ def contents_of(agent: Agent) -> dict[str, Any]:
     }
 
 
-def restore(
+def restore[AnyAgent: Agent](
     cls: type[AnyAgent],
     contents: dict[str, Any],
     env: Any,

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +15,6 @@ from sr_agents.data.sampling import to_tensor
 from sr_agents.inference import Runner
 from sr_agents.networks import Encoder
 from sr_agents.tasks import GoalTask, RewardTask, Task
-
-Plan = TypeVar("Plan")
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Blueprint:
         return Encoder(self.observations, self.policy_name != "MlpPolicy", settings.policy_kwargs)
 
 
-class Policy(nn.Module, ABC, Generic[Plan]):
+class Policy[Plan](nn.Module, ABC):
     """A task becomes a `Plan`, which is whatever acting needs: a latent vector, a table, a route.
 
     Observations are batches from the codec, and actions are in the agents' units (see `ActionCodec`). `samples` are

@@ -46,7 +46,7 @@ def checked_device(name: Any) -> torch.device:
     try:
         device = get_device(name)
         torch.zeros((), device=device).item()
-    except (RuntimeError, TypeError, AssertionError, ImportError):  # each backend is missed in its own way
+    except RuntimeError, TypeError, AssertionError, ImportError:  # each backend is missed in its own way
         raise ValueError(f"torch cannot run on device={name!r} here; use 'auto', 'cpu' or 'cuda'.") from None
     if name != "auto" and torch.device(name).type != device.type:
         warnings.warn(f"device={name!r} is not available, so the model runs on the CPU.", stacklevel=3)

@@ -159,7 +159,7 @@ class Run(Protocol):
     threads: int
     clock: Clock
     #: The run whose training time is this one's budget.
-    same_time_as: "Run | None" = None
+    same_time_as: Run | None = None
     #: The checksum of each of the user's files that the run reads.
     files: dict[str, str] = {}
 

@@ -30,7 +30,7 @@ class Records:
         try:
             record = json.loads(path.read_bytes())
             version = record["format"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise ValueError(f"{path} is not a benchmark record; delete it to repeat that run.") from None
         if version != FORMAT_VERSION:
             raise ValueError(f"{path} has format {version}, from a later release; upgrade sr-agents.")

@@ -35,7 +35,7 @@ def keywords(pairs: Sequence[str] | None) -> dict[str, Any]:
             raise ValueError(f"{pair!r} has no value; write it as name=value.")
         try:
             parsed[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             parsed[name] = text
     return parsed
 
@@ -76,7 +76,7 @@ def require_writable(path: Path) -> None:
         raise ValueError(f"Cannot write the file {path}; choose another path.")
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
+def save_figure(figure: Figure, path: Path) -> None:
     path = path.expanduser()
     if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():  # such as that of gamma_0.9
         path = Path(f"{path}.png")

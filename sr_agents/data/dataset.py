@@ -1,7 +1,5 @@
 """The one store of transitions, for online and offline use."""
 
-from __future__ import annotations
-
 import copy
 import os
 from collections.abc import Callable

@@ -42,7 +42,7 @@ class Recipe:
     steps: int
 
     @classmethod
-    def of(cls, name: str) -> "Recipe":
+    def of(cls, name: str) -> Recipe:
         family, size, kind, _version = name.split("-")
         stitch = kind == "stitch"
         episodes, steps = (5000, 201) if stitch else (500, 2001) if size == "giant" else (1000, 1001)

@@ -73,7 +73,7 @@ def floor_cell(walls: np.ndarray, cell: Any, what: str) -> Cell:
     try:
         row, col = cell
         whole = row == int(row) and col == int(col)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         whole = False
     if not whole:
         raise ValueError(f"The {what} must be a (row, col) pair of whole numbers, not {cell!r}.")

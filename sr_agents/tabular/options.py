@@ -29,7 +29,7 @@ class Eigenoption:
     policy: np.ndarray
     stops: np.ndarray
 
-    def placed(self, indices: np.ndarray, size: int) -> "Eigenoption":
+    def placed(self, indices: np.ndarray, size: int) -> Eigenoption:
         """This option with its entries moved to `indices` among `size` observations. It stops in the others."""
         option = Eigenoption(np.zeros(size), np.zeros(size, np.int64), np.ones(size, bool))
         option.eigenvector[indices], option.policy[indices] = self.eigenvector, self.policy

@@ -12,7 +12,6 @@ from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentAc
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.policy import Blueprint
-from sr_agents.formulas import Array
 from sr_agents.networks import Actor
 from sr_agents.tasks import RewardTask
 
@@ -63,7 +62,9 @@ class ActionPolicy(LatentPolicy):
             return _taking(network(states, latents, self.shortcut), actions)
         return network(torch.cat([states, actions], 1), latents, self.shortcut)
 
-    def less_rarity(self, values: Array, logits: Array, amax: Callable[..., Array]) -> Array:
+    def less_rarity[Array: (np.ndarray, Tensor)](
+        self, values: Array, logits: Array, amax: Callable[..., Array]
+    ) -> Array:
         """Discrete actions' `values` (n, actions), lowered where the clone's `logits` say that the data lacks them."""
         rarity = (amax(logits, 1)[:, None] - logits - _FREE_LOG_ODDS).clip(0, None)
         spread = amax(values, 1) + amax(-values, 1)

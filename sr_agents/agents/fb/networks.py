@@ -10,7 +10,6 @@ from torch.nn import functional
 
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
-from sr_agents.formulas import Array
 from sr_agents.inference import product
 from sr_agents.networks import Actor, BufferViews, Encoder, mlp
 
@@ -153,7 +152,9 @@ class LatentActor(Actor):
             return outputs.log_softmax(2).gather(2, actions[:, None, None].expand(-1, self.copies, 1))[..., 0]
         return -0.5 * (outputs - actions[:, None]).square().sum(2)
 
-    def combine(self, outputs: Array, inputs: Array, vecdot: Callable[..., Array]) -> Array:
+    def combine[Array: (np.ndarray, Tensor)](
+        self, outputs: Array, inputs: Array, vecdot: Callable[..., Array]
+    ) -> Array:
         """Logits or mean actions, from the outputs of `layers`."""
         if not self.bilinear:
             return outputs

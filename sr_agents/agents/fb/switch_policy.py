@@ -60,7 +60,7 @@ class SwitchPolicy(LatentPolicy):
         outputs = actor.combine(self.run(actor.layers, inputs), inputs, np.vecdot)
         return self._guide(outputs.T).T if self.guided else outputs
 
-    def _guide(self, both: formulas.Array) -> formulas.Array:
+    def _guide[Array: (np.ndarray, Tensor)](self, both: Array) -> Array:
         """Lean the weighted regression, the first half of `both`, away from the plain one."""
         weighted, plain = both[: len(both) // 2], both[len(both) // 2 :]
         return weighted + self.settings.guidance * (weighted - plain)
