@@ -16,6 +16,7 @@ from sr_agents.data.ogbench_names import require_generated, require_official
 from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.gridworld import GridWorld
 from sr_agents.envs.ogbench_adapters import OGBenchEnv
+from sr_agents.extras import require_ogbench
 from sr_agents.names import make_env, require_known
 
 #: What a score calls on a model, beyond what all of this package's agents have.
@@ -32,7 +33,8 @@ def check(run: Run) -> None:
 
 def _check(run: Run) -> None:
     if not (run.agent and run.env):
-        imported(run.measure)
+        if getattr(imported(run.measure), "needs_ogbench", False):
+            require_ogbench()
         return
     for name in run.scores:
         look_up("score", name, SCORES)
@@ -94,5 +96,7 @@ def _check_data(run: Run, env: Any) -> None:
         require_generated(dataset_name(run.env, run.data.generate))
     if run.data.official:
         require_official(dataset_name(run.env, run.data.official))
+    if run.data.generate or run.data.official:
+        require_ogbench()
     if run.data.policy == "seeking":
         require_grid(env, 'policy = "seeking"')

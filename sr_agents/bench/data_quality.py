@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed.timing import Rows
 from sr_agents.data.generate import generated_file
 from sr_agents.data.maze_recipe import Recipe
@@ -16,6 +17,7 @@ _LONGEST_STRIDE = 2.0  # anything longer is a teleport
 _STILL_STEPS = 200  # a body that spends this long in one cell has stopped making progress
 
 
+@needs_ogbench
 def navigate(seed: int) -> Rows:
     rows = {}
     for name in (name for name in GENERATED_NAMES if "navigate" in name):

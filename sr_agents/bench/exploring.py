@@ -6,6 +6,7 @@ import numpy as np
 
 from sr_agents import SF, Dataset
 from sr_agents.bench.new_tasks import Repaid
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed.timing import Rows
 from sr_agents.names import make_env
 
@@ -15,6 +16,7 @@ _MAZES: dict[str, tuple[dict[str, Any], int]] = {
 }
 
 
+@needs_ogbench
 def coverage(seed: int) -> Rows:
     rows = {}
     for name, (arguments, steps) in _MAZES.items():

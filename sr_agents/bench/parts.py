@@ -27,6 +27,12 @@ def imported(reference: str) -> Any:
         raise ValueError(f"Cannot import {reference!r}: {error}. Write it as module:name.") from None
 
 
+def needs_ogbench[Measure](measure: Measure) -> Measure:
+    """Mark a `measure` function, so that without OGBench its suite is refused before the first run."""
+    vars(measure)["needs_ogbench"] = True
+    return measure
+
+
 def look_up(kind: str, name: str, known: dict[str, str]) -> Any:
     """One of the `known` names, or the user's own "module:name"."""
     if ":" not in name:

@@ -18,10 +18,11 @@ from typing import Any
 
 from sr_agents.bench.config import Run
 from sr_agents.bench.user_files import unpack
+from sr_agents.extras import has_ogbench
 
-_PACKAGES = ("sr-agents", "torch", "numpy", "gymnasium", "stable-baselines3", "ogbench", "mujoco")
-#: Imported once, not in every run, and never on a run's clock.
-_PRELOADED = ["sr_agents.bench.measuring", "torch._dynamo", "sklearn.cluster", "ogbench"]
+_PACKAGES = ("sr-agents", "torch", "numpy", "gymnasium", "stable-baselines3", "mujoco")
+#: Imported once, not in every run, and never on a run's clock. One that is not installed is skipped.
+_PRELOADED = ["sr_agents.bench.measuring", "torch._dynamo", "sklearn.cluster", "ogbench.locomaze.maze"]
 
 
 def execute(run: Run, files: dict[str, bytes], seconds: float | None) -> dict[str, Any]:
@@ -69,7 +70,8 @@ def _work(run: Run, folder: str, sender: Connection) -> None:
         results = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
     results["wall_seconds"] = time.perf_counter() - start
     results["peak_memory_gb"] = peak_memory_gb()
-    results["versions"] = {"python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES}
+    packages = (*_PACKAGES, "ogbench") if has_ogbench() else _PACKAGES
+    results["versions"] = {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
     gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
     results["hardware"] = {"cpu": torch.cpu.get_capabilities().get("cpu_name"), "cores": os.cpu_count(), "gpu": gpu}
     sender.send(results)

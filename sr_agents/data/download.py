@@ -4,11 +4,11 @@ import os
 import zipfile
 from pathlib import Path
 
-import ogbench.utils
 import pooch
 from filelock import FileLock
 
 from sr_agents.data.ogbench_names import GENERATED_NAMES, require_official
+from sr_agents.extras import require_ogbench
 from sr_agents.files import atomic_write
 
 URL_VARIABLE = "SR_AGENTS_OGBENCH_URL"
@@ -29,6 +29,9 @@ def official_file(
     else OGBench's own host. A failed download raises `OSError` and leaves no partial file.
     """
     require_official(name)
+    require_ogbench()
+    import ogbench.utils
+
     file_name = f"{name}-val.npz" if validation else f"{name}.npz"
     path = Path(dataset_dir or ogbench.utils.DEFAULT_DATASET_DIR).expanduser() / file_name
     if path.exists():  # Before the lock, so that a read-only folder serves.

@@ -19,6 +19,7 @@ from sr_agents.data.ogbench_names import ogbench_env_id_of, require_generated
 from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.ogbench_core import make_bare
 from sr_agents.envs.walker import shipped_weights
+from sr_agents.extras import require_ogbench
 from sr_agents.files import atomic_write
 from sr_agents.limits import whole_number
 
@@ -42,6 +43,7 @@ def generated_file(
     cache folder. The data does not depend on the number of cores.
     """
     require_generated(name)
+    require_ogbench()  # even for a cached file, so that a script does not work only while the cache lasts
     recipe = Recipe.of(name)
     if episodes is None:
         episodes = recipe.episodes // 10 if validation else recipe.episodes

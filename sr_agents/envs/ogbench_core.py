@@ -1,6 +1,7 @@
 """OGBench's own envs with their faults mended, and their mazes' geometry.
 
 OGBench builds its maze classes inside a function, so the mends are mixed into each env's class after it is made.
+OGBench is an extra, so only making an env imports it.
 """
 
 import math
@@ -20,12 +21,11 @@ from xml.etree import ElementTree
 import gymnasium as gym
 import mujoco
 import numpy as np
-import ogbench.locomaze.maze
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
-from ogbench.locomaze.humanoid import HumanoidEnv
 
 from sr_agents.envs.definitions import read_table
+from sr_agents.extras import require_ogbench
 from sr_agents.names import require_known
 
 _PATCH_LOCK = threading.Lock()
@@ -39,8 +39,9 @@ def make_bare(env_id: str, **kwargs: Any) -> Any:
     It leaks no file, draws only from its own `np_random`, shows a teleport in the step that makes it, and pickles.
     """
     require_known("OGBench env", env_id, read_table("wrapped")["ogbench"])
-    spec = gym.spec(env_id)
+    require_ogbench()
     with _mended_construction():
+        spec = gym.spec(env_id)
         env: Any = load_env_creator(str(spec.entry_point))(**spec.kwargs | kwargs)
     mends = _MazeMends if is_maze(env) else _ManipulationMends
     env.__class__ = type(type(env).__name__, (mends, type(env)), {})
@@ -75,6 +76,9 @@ def maze_positions(bare: Any, xy: ArrayLike) -> np.ndarray:
 
 @contextmanager
 def _mended_construction() -> Iterator[None]:
+    import ogbench.locomaze.maze  # also registers all of OGBench's ids
+    from ogbench.locomaze.humanoid import HumanoidEnv
+
     with _PATCH_LOCK, tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glfw")  # importing dm_control probes for a display
         # OGBench neither closes nor deletes what `mkstemp` gives it, so it gets a path that is cleaned up here.

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Call, Rows, in_turn
 
@@ -14,10 +15,12 @@ BATCH = 1024
 _EPISODE_STEPS, _N_GOALS = 200, 2
 
 
+@needs_ogbench
 def predict(seed: int) -> Rows:
     return _compare(inputs.POINT, seed) | _compare(inputs.ANT, seed)
 
 
+@needs_ogbench
 def predict_to_desired_goals(seed: int) -> Rows:
     return _compare(inputs.ANT, seed, goal_conditioned=True)
 

@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Rows, beside, clock, once
 from sr_agents.evaluation import run_episodes
@@ -64,6 +65,7 @@ MAZE_COMMANDS = [
 ]
 
 
+@needs_ogbench
 def starts(seed: int) -> Rows:
     rows = {}
     for label, arguments in STARTS.items():
@@ -79,6 +81,7 @@ def start_python(arguments: list[str]) -> tuple[float, set[str]]:
     return clock() - start, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@needs_ogbench
 def commands(seed: int) -> Rows:
     inputs.POINT.data(seed)  # `datasets` times generation; here the file comes from the cache
     rows = {f"sr-agents {line}": once(partial(_run, line)) for line in [*GRID_COMMANDS, *MAZE_COMMANDS]}

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed.inputs import pillared_room
 from sr_agents.bench.speed.timing import Call, Rows, in_turn
 
@@ -26,6 +27,7 @@ PAIRS: list[tuple[str, str, dict[str, Any], str]] = [
 ]
 
 
+@needs_ogbench
 def steps(seed: int) -> Rows:
     rows = {}
     for name, variant, arguments, peer_id in PAIRS:

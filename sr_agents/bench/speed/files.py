@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.envs import random_steps
 from sr_agents.bench.speed.timing import Call, Rows, beside, in_turn, once
@@ -25,6 +26,7 @@ GENERATED = [
 _BATCH, _BARE_STEPS = 256, 1000
 
 
+@needs_ogbench
 def datasets(seed: int) -> Rows:
     rows = {}
     for n in COLLECTED_STEPS:
@@ -73,6 +75,7 @@ def _stored(problem: inputs.Problem, seed: int) -> Rows:
     return {label.format(size): beside(*in_turn(*pair)) for label, pair in calls.items()}
 
 
+@needs_ogbench
 def checkpoints(seed: int) -> Rows:
     rows = {}
     for problem, agents in ((inputs.GRID, ["SR", *inputs.DEEP_AGENTS]), (inputs.POINT, inputs.DEEP_AGENTS)):

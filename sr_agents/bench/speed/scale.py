@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import sr_agents
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Rows, in_turn, once
 from sr_agents.bench.speed.training import phases_of
@@ -17,6 +18,7 @@ COPIES = 10
 _COLUMNS = ("states", "actions", "rewards", "terminated")
 
 
+@needs_ogbench
 def memory(seed: int) -> Rows:
     """It needs a process of its own, since the peak is the process's."""
     problem = inputs.POINT
@@ -29,6 +31,7 @@ def memory(seed: int) -> Rows:
     return {f"ChainSwitch, {len(data):,} transitions of {problem.label}": row}
 
 
+@needs_ogbench
 def updates(seed: int) -> Rows:
     problem, rows = inputs.POINT, {}
     small = problem.data(seed)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.acting import BATCH
 from sr_agents.bench.speed.timing import Rows, in_turn, once
@@ -16,6 +17,7 @@ _QUESTIONS_ON_PAIRS = ("reach_discount", "switching_advantage")
 N_TASKS, _N_SLOW_TASKS = (20, 5), (2, 1)
 
 
+@needs_ogbench
 def set_task(seed: int) -> Rows:
     rows = {}
     for problem, agents in ((inputs.GRID, ["SR", *inputs.DEEP_AGENTS]), (inputs.POINT, inputs.DEEP_AGENTS)):
@@ -43,6 +45,7 @@ def _reward(problem: inputs.Problem, number: int, state: np.ndarray) -> Any:
     return make_env(problem.env_id, task=f"regions-{number}").get_wrapper_attr("reward_function")
 
 
+@needs_ogbench
 def questions(seed: int) -> Rows:
     rows = {}
     for problem, agents in ((inputs.GRID, ["SR"]), (inputs.ANT, inputs.DEEP_AGENTS)):

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import sr_agents
 from sr_agents.agents.environments import SpacesOnly
+from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Call, Rows, beside, in_turn, once
 from sr_agents.data.dataset import Dataset
@@ -29,6 +30,7 @@ def phases_of(model: Any, data: Dataset) -> dict[str, Call]:
     return {phase.name.replace("_", " "): partial(update, phase) for phase in model.learner.phases}
 
 
+@needs_ogbench
 def updates(seed: int) -> Rows:
     rows: Rows = {}
     for problem in (inputs.CART, inputs.ANT):
