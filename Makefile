@@ -36,6 +36,11 @@ $(UV):
 	$(PYTHON) -m venv .uv
 	.uv/bin/python -m pip install --quiet uv
 
+# A .venv made for another Python is out of date, however new its files are.
+ifneq ($(shell cat $(READY) 2>/dev/null),$(shell cat .python-version))
+.PHONY: $(READY)
+endif
+
 $(READY): pyproject.toml setup.cfg constraints.txt .python-version | $(UV)
 	test "$$(cat $@ 2>/dev/null)" = "$$(cat .python-version)" || $(UV) venv --quiet --clear $(VENV)
 	$(UV) pip install --quiet --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable ".[dev]"
