@@ -15,6 +15,7 @@ MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 64 * 2**20
 #: Larger observations are pictures, where a grid over two entries says little.
 _MAX_GRIDDED_BYTES = 1024
+OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,15 @@ class RewardTask:
 
 
 Task = GoalTask | RewardTask
+
+
+def no_way(share: float, what: str, terminates: bool) -> str:
+    """The warning that `what` cannot be reached from a `share` of the states."""
+    cause = ", or a termination cuts it off" if terminates else ""
+    return (
+        f"From {share:.0%} of the states, the data shows no way to reach the {what}{cause}. "
+        "From there the agent goes as near as it can."
+    )
 
 
 def _arrivals_far_from(drawn: np.ndarray, data: Dataset, rng: np.random.Generator) -> np.ndarray:

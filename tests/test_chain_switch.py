@@ -6,7 +6,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sr_agents import ChainSwitch, Dataset, evaluation
-from sr_agents.planning.slow_features import slow_projection
+from sr_agents.agents.parts.embedding import slow_projection
 
 SMALL = {"policy_kwargs": {"net_arch": [64, 64]}, "batch_size": 256, "seed": 0}
 HAIRPIN = ["#########", "#.......#", "#######.#", "#.......#", "#########"]

@@ -10,12 +10,13 @@ from gymnasium import spaces
 from torch import nn
 
 from sr_agents import FB, SF, ChainSwitch, Dataset, FBPiSwitch
+from sr_agents.agents.chain import steering_graph
+from sr_agents.agents.parts import motion
+from sr_agents.agents.parts.following import AVOIDED, MEMORY_SIZE, steer
 from sr_agents.data.codec import Field, ObservationCodec
 from sr_agents.data.sampling import to_tensor
 from sr_agents.inference import Runner
 from sr_agents.networks import Whitener, mlp
-from sr_agents.planning import steering_graph
-from sr_agents.planning.following import AVOIDED, MEMORY_SIZE, steer
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # such as of goals that so little data does not reach
@@ -128,6 +129,6 @@ def test_the_graph_does_not_depend_on_the_size_of_its_blocks(monkeypatch):
         ).to_tables()
 
     whole = tables()
-    monkeypatch.setattr(steering_graph, "_BLOCK", 97)
+    monkeypatch.setattr(motion, "_BLOCK", 97)
     for name, table in tables().items():
         np.testing.assert_allclose(table, whole[name], err_msg=name)

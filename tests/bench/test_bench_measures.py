@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from sr_agents import Dataset, FBPiSwitch
+from sr_agents.agents.parts.following import steer
 from sr_agents.bench import data_quality, tabular
 from sr_agents.bench.config import AgentSpec, EnvSpec
 from sr_agents.bench.scores import official_goals_as_rewards
 from sr_agents.bench.warming import compile_kernels
-from sr_agents.planning.following import steer
 
 
 @pytest.fixture
@@ -78,6 +78,6 @@ def test_each_official_goal_is_given_once_as_a_reward_that_pays_there_alone():
 
 
 def test_chain_switchs_kernel_runs_before_an_online_runs_clock_starts():
-    with patch("sr_agents.planning.plans.steer", wraps=steer) as kernel:
+    with patch("sr_agents.agents.parts.following.steer", wraps=steer) as kernel:
         compile_kernels(AgentSpec.model_validate("ChainSwitch"), online=True)
     assert kernel.called

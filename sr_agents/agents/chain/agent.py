@@ -7,6 +7,7 @@ import numpy as np
 from sr_agents.agents.base import Agent
 from sr_agents.agents.chain.learner import ChainLearner
 from sr_agents.agents.chain.policy import ChainPolicy, ChainSettings
+from sr_agents.agents.parts.low_level import steering_net_arch
 from sr_agents.agents.policy import Blueprint
 
 
@@ -22,9 +23,7 @@ class ChainSwitch(Agent):
     policy: ChainPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[ChainPolicy, ChainLearner]:
-        # A body with joints needs a wide low level. One that steers in a plane does not, and is quicker without.
-        is_simple = blueprint.actions.discrete or blueprint.actions.size <= 2
-        self.settings.policy_kwargs.setdefault("net_arch", [96 if is_simple else 160] * 3)
+        self.settings.policy_kwargs.setdefault("net_arch", steering_net_arch(blueprint.actions))
         policy = ChainPolicy(blueprint, self.settings)
         return policy, ChainLearner(policy)
 

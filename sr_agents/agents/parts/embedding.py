@@ -1,7 +1,10 @@
-"""Linear slow feature analysis (Wiskott and Sejnowski 2002). Its features are the SR's top linear eigenfunctions."""
+"""Slow coordinates: linear slow features (Wiskott and Sejnowski 2002), the SR's top linear eigenfunctions."""
 
 import numpy as np
 from scipy import linalg
+
+from sr_agents.data.dataset import Dataset
+from sr_agents.networks import Whitener
 
 MAX_COORDINATES = 8
 #: A coordinate is kept if it is at least this share as slow as the slowest.
@@ -11,6 +14,40 @@ JUMP_FACTOR = 6.0
 #: A step shorter than this share of a typical one is only jitter.
 JITTER = 0.25
 _MAX_COMPONENTS = 256
+
+
+class Embedding:
+    """Maps observations to points, and offsets between points to the axes that a low level was trained on."""
+
+    def __init__(self, whitener: Whitener) -> None:
+        self.whitener = whitener
+        #: (width, k) from whitened observations to slow coordinates, and (k, 8) from those to the low level's axes.
+        self.projection = np.zeros((whitener.width, 0), np.float32)
+        self.axes = np.zeros((0, MAX_COORDINATES), np.float32)
+
+    def whitened_steps(self, data: Dataset, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the whitener, and give both ends of a draw of transitions."""
+        self.whitener.fit(data.states)
+        index = rng.choice(len(data), min(len(data), 200_000, 2**25 // self.whitener.width), replace=False)
+        before, after = (self.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows))
+        return before, after
+
+    def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:
+        """Use new slow coordinates, turned so that on the states `whitened` they look to the low level like the old."""
+        if np.array_equal(projection, self.projection):
+            return
+        before = whitened @ self.projection @ self.axes
+        axes = np.eye(projection.shape[1], MAX_COORDINATES)
+        if before.any():
+            axes = axes @ linalg.orthogonal_procrustes(whitened @ projection @ axes, before)[0]
+        self.projection, self.axes = projection, axes.astype(np.float32)
+
+    def __call__(self, observations: np.ndarray, projection: np.ndarray | None = None) -> np.ndarray:
+        """Slow coordinates, (n, k)."""
+        whiten, chunk = self.whitener.of_array, max(2**22 // self.whitener.width, 1)
+        projection = self.projection if projection is None else projection
+        starts = range(0, max(len(observations), 1), chunk)
+        return np.concatenate([whiten(observations[start : start + chunk]) @ projection for start in starts])
 
 
 def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:

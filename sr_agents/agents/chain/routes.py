@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from sr_agents.planning.graph import LandmarkGraph
-from sr_agents.planning.landmark_rewards import LandmarkRewards, goal_rewards
+from sr_agents.agents.chain.graph import LandmarkGraph
+from sr_agents.agents.parts.cell_rewards import CellRewards, goal_rewards
 from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
@@ -28,9 +28,9 @@ class Route:
     aim: np.ndarray
 
 
-def plan_route(graph: LandmarkGraph, paid: LandmarkRewards, avoided: tuple[int, ...] = (), haste: float = 1.0) -> Route:
+def plan_route(graph: LandmarkGraph, paid: CellRewards, avoided: tuple[int, ...] = (), haste: float = 1.0) -> Route:
     """`avoided` and `haste` change the way taken, and not the values."""
-    rewards = paid.of_choices(graph)
+    rewards = graph.rewards_of_choices(paid)
     solution = solve(graph.choices, rewards)
     best = solution.best
     if avoided or haste < 1:
@@ -53,7 +53,7 @@ def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()
     if not cut_off.any():
         return route
     nearness = 1 / (1 + np.linalg.norm(graph.points - graph.points[goal], axis=1))
-    nearest = plan_route(graph, LandmarkRewards(nearness, nearness, graph.points), avoided)
+    nearest = plan_route(graph, CellRewards(nearness, nearness, graph.points), avoided)
     merged = {name: np.where(cut_off, getattr(nearest, name).T, column.T).T for name, column in vars(route).items()}
     return Route(**merged | {"values": route.values})
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from sr_agents.agents.chain.graph import LandmarkGraph
+from sr_agents.agents.parts.cells import STATES_PER_CELL, spread, summed
+from sr_agents.agents.parts.motion import Motion, blocks
 from sr_agents.data.dataset import Dataset
-from sr_agents.planning.graph import STATES_PER_LANDMARK, LandmarkGraph, spread, summed
-from sr_agents.planning.slow_features import JITTER, JUMP_FACTOR
 
 _FEWEST_LANDMARKS = 200
 _MAX_HOPS = 4
@@ -18,9 +19,6 @@ _MIN_SHARE = 0.02
 _STEPS_PER_NAT_OF_RARITY = 2.0
 #: No leg passes a landmark where more than this share of visits end by chance.
 _RISKY = 0.01
-#: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
-_BLOCK = 2**18
-_MOST_STRETCHES = 2**18
 
 
 @dataclass(frozen=True)
@@ -47,18 +45,13 @@ def steering_graph(
 
     Each nat by which the data is thinner than nearby adds `fringe_cost` times its length to a leg's time.
     """
-    rows, lengths = data.rows_in_time_order()
-    path = points if (rows[1:] > rows[:-1]).all() and len(rows) == len(points) else points[rows]
-    linked = np.ones(len(path), bool)  # whether the next state is in the same episode
-    linked[np.cumsum(lengths + 1) - 1] = False
-    is_end = np.zeros(len(points), bool)
-    is_end[data.next_rows[data.terminated]] = True
-    is_end = is_end[rows]
-    jumps, moves, brisk = _kinds_of_step(path, linked)
+    motion = Motion(data, points)
+    rows, path, linked, is_end = motion.rows, motion.path, motion.linked, motion.is_end
+    jumps, moves, brisk = motion.jumps, motion.moves, motion.brisk
 
     # Landmarks come from states that were moving, so none is a fallen robot. Ends and jumps' brinks get their own.
     is_edge = is_end | jumps
-    most = min(max_landmarks, int(brisk.sum()) // STATES_PER_LANDMARK)
+    most = min(max_landmarks, int(brisk.sum()) // STATES_PER_CELL)
     chosen = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
     landmark, spacing = _nearest(path[chosen], path, brisk)
     for members, fewest in ((is_end, _FEWEST_LANDMARKS), (jumps, 1)):
@@ -68,8 +61,8 @@ def steering_graph(
             chosen = np.r_[chosen, seeds]
     n, terminal, brink = len(chosen), is_end[chosen], jumps[chosen]
 
-    holdable = _holdable(path, landmark, moves, n) | terminal
-    reach, flowing = _travel(path, moves, brisk, horizon)
+    holdable = motion.holdable(landmark, n) | terminal
+    reach, flowing = motion.travel(horizon)
     look_ahead = max(reach, spacing)
 
     is_last = (landmark != np.roll(landmark, -1)) | ~moves
@@ -107,38 +100,16 @@ def steering_graph(
         np.zeros(len(order)),
         sparse.csr_array(outcomes)[order],
         sparse.csr_array(occupancy)[order],
-        look_ahead,
-        spacing,
         gamma,
+        look_ahead=look_ahead,
+        spacing=spacing,
     )
-
-
-def _blocks(n: int) -> Iterator[np.ndarray]:
-    return (np.arange(start, min(start + _BLOCK, n)) for start in range(0, n, _BLOCK))
-
-
-def _gaps(path: np.ndarray, steps: int) -> np.ndarray:
-    """How far each state is from the one `steps` later, or 0 if there is none."""
-    gaps = np.zeros(len(path), path.dtype)
-    for rows in _blocks(len(path) - steps):
-        gaps[rows] = np.linalg.norm(path.take(rows + steps, 0) - path.take(rows, 0), axis=1)
-    return gaps
-
-
-def _kinds_of_step(path: np.ndarray, linked: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Whether the step from each state is a jump, whether it is the agent's own, and whether it is more than jitter."""
-    lengths = _gaps(path, 1) * linked
-    jumps = lengths > JUMP_FACTOR
-    for side in (1, -1):
-        jumps &= lengths > np.roll(JUMP_FACTOR * lengths, side)
-    moves = linked & ~jumps
-    return jumps, moves, moves & (lengths >= min(JITTER, lengths[moves].max()))
 
 
 def _nearest(landmarks: np.ndarray, path: np.ndarray, brisk: np.ndarray) -> tuple[np.ndarray, float]:
     """Each state's nearest landmark, and how far apart landmarks usually are."""
     tree, nearest, distances = KDTree(landmarks), np.empty(len(path), np.int32), np.empty(len(path), path.dtype)
-    for rows in _blocks(len(path)):
+    for rows in blocks(len(path)):
         distances[rows], nearest[rows] = tree.query(path.take(rows, 0), workers=-1)
     return nearest, 2 * float(np.median(distances[brisk], overwrite_input=True))
 
@@ -154,7 +125,7 @@ def _pooling(landmarks: np.ndarray, brink: np.ndarray, radius: float) -> sparse.
 def _walks(visits: _Visits, risky: np.ndarray, horizon: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of the data's walks: the landmarks (n, hops) that each passes, and the new one where it arrives."""
     landmark = visits.landmark
-    for going in _blocks(len(landmark)):
+    for going in blocks(len(landmark)):
         for hops in range(1, _MAX_HOPS + 1):
             going = going[visits.goes_on[going + hops - 1]]
             if hops > 1:
@@ -193,33 +164,3 @@ def _thinness(landmarks: np.ndarray, flowing: np.ndarray, look_ahead: float) -> 
     neighbours = KDTree(landmarks).query_ball_point(landmarks, look_ahead / 2)
     ratios = [counts[near].max() for near in neighbours] / counts
     return (np.log(ratios) - np.sqrt(2 / counts)).clip(0)  # less its standard error, or rare routes would look rough
-
-
-def _holdable(path: np.ndarray, landmark: np.ndarray, moves: np.ndarray, n: int) -> np.ndarray:
-    """Where the data's steps largely cancel out. Where they all go one way, as in a falling pendulum, none can stay."""
-    drift, travel = np.zeros((n, path.shape[1])), np.zeros(n)
-    for block in _blocks(len(path)):
-        rows = block[moves[block]]
-        steps = path.take(rows + 1, 0) - path.take(rows, 0)
-        members = summed(landmark[rows], np.arange(len(rows)), 1.0, (n, len(rows)))
-        drift += members @ steps
-        travel += members @ np.linalg.norm(steps, axis=1)
-    return np.linalg.norm(drift, axis=1) <= 0.8 * travel
-
-
-def _travel(path: np.ndarray, moves: np.ndarray, brisk: np.ndarray, horizon: int) -> tuple[float, np.ndarray]:
-    """How far the data usually gets in `horizon` steps, and points halfway along stretches that got at least as far.
-
-    It gets far if it was going somewhere, and not if it wandered or was caught on a corner.
-    """
-    unbroken = brisk.copy()
-    for later in range(min(horizon, len(path))):
-        unbroken[: len(path) - later] &= moves[later:]  # the very last state is no move
-    if not unbroken.any():
-        return 1.0, path[:0]
-    rows = np.flatnonzero(unbroken)
-    rows = rows[:: -(-len(rows) // _MOST_STRETCHES)]
-    gaps = np.linalg.norm(path[rows + horizon] - path[rows], axis=1) + 1e-6
-    # Weighted by their lengths, the stretches of travel count even where the data mostly lingers at a goal.
-    reach = float(np.quantile(gaps, 0.5, weights=gaps.astype(float), method="inverted_cdf"))
-    return reach, path[rows[gaps >= reach] + horizon // 2]

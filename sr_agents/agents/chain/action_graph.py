@@ -6,9 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from sr_agents.agents.chain.graph import LandmarkGraph, blend
+from sr_agents.agents.parts.cells import STATES_PER_CELL, spread, summed
+from sr_agents.agents.parts.motion import is_carried_along
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.planning.graph import STATES_PER_LANDMARK, LandmarkGraph, blend, spread, summed
 
 _MAX_ACTION_ENTRIES = 2
 
@@ -22,22 +24,9 @@ def action_menu(actions: ActionCodec) -> np.ndarray | None:
     return np.array(list(product((-1, 0, 1), repeat=actions.size)), np.float32)
 
 
-def coasting_share(data: Dataset, points: np.ndarray, actions: ActionCodec) -> float:
-    """The share of the steps' squared lengths that their own actions leave unexplained."""
-    taken = actions.encode(data.actions[:100_000])
-    causes = np.eye(actions.size)[taken] if actions.discrete else taken
-    steps = points[data.next_rows[: len(taken)]] - points[data.rows[: len(taken)]]
-    steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1)  # or a few jumps would outweigh the rest
-    unexplained = steps - causes @ np.linalg.lstsq(causes, steps)[0]
-    return float(np.square(unexplained).sum() / max(np.square(steps).sum(), 1e-12))
-
-
 def needs_actions(data: Dataset, coasting: float, actions: ActionCodec, steering: LandmarkGraph) -> bool:
     """Whether momentum carries the state along, so that it cannot be steered from landmark to landmark."""
-    if action_menu(actions) is None or coasting < 0.5:
-        return False
-    mostly_terminates = data.terminated.sum() > len(data.last) / 2
-    return bool(mostly_terminates or steering.holdable[~steering.terminal].mean() < 0.5)
+    return action_menu(actions) is not None and is_carried_along(data, coasting, steering.holdable[~steering.terminal])
 
 
 def exact_graph(
@@ -52,7 +41,7 @@ def smoothed_graph(
     data: Dataset, points: np.ndarray, actions: ActionCodec, max_landmarks: int, gamma: float, rng: np.random.Generator
 ) -> LandmarkGraph:
     """Each state is a blend of its nearest landmarks, as in kernel-based RL (Ormoneit and Sen 2002)."""
-    n = min(max_landmarks, len(data) // STATES_PER_LANDMARK)
+    n = min(max_landmarks, len(data) // STATES_PER_CELL)
     seeds = spread(points, data.rows, n, n, rng)
     tree = KDTree(points[seeds])
     landmarks, shares = blend(tree, points)
@@ -96,5 +85,13 @@ def _graph(
     paid = evidence @ data.rewards
     choices = (source[order], target[order], action[order], paid[order], outcomes[order], occupancy[order])
     return LandmarkGraph(
-        observations, points, terminal, np.zeros(n, bool), ~terminal, *choices, spacing, spacing, gamma
+        observations,
+        points,
+        terminal,
+        np.zeros(n, bool),
+        ~terminal,
+        *choices,
+        gamma,
+        look_ahead=spacing,
+        spacing=spacing,
     )

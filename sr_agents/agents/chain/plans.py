@@ -6,14 +6,13 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from sr_agents.planning.following import AVOIDED, steer
-from sr_agents.planning.graph import LandmarkGraph
-from sr_agents.planning.landmark_rewards import best_samples, sample_rewards, table_rewards
-from sr_agents.planning.routes import Route, plan_route, plan_route_to
-from sr_agents.tasks import RewardTask
+from sr_agents.agents.chain.graph import LandmarkGraph
+from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
+from sr_agents.agents.parts.cell_rewards import cell_rewards
+from sr_agents.agents.parts.following import AVOIDED, follow
+from sr_agents.tasks import OUTSIDE, RewardTask, no_way
 
 _ROUTE_CACHE_ROWS = 4_000_000
-_OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
 
 @dataclass(frozen=True)
@@ -60,10 +59,9 @@ class ChainPlan:
         graph = self.graph
         landmarks = graph.nearest(points)
         route = self.guide(landmarks, memory)
-        as_bytes = np.frombuffer(observations.tobytes(), np.uint8).reshape(-1, graph.observations[:1].nbytes)
-        radius = max(graph.look_ahead / 2, graph.spacing)
-        beside = graph.points.take(landmarks, 0)
-        return steer(as_bytes, points, beside, route.aim, route.subgoal, route.is_final, memory, radius, near_enough)
+        return follow(
+            graph, observations, points, landmarks, route.aim, route.subgoal, route.is_final, memory, near_enough
+        )
 
     def concerns(self) -> list[str]:
         graph, destination = self.graph, self.destinations[0].item()
@@ -73,17 +71,13 @@ class ChainPlan:
                 return [self.concern]
             what, reached = "best reward", graph.can_reach(destination)
         elif graph.is_outside(self.goals, self.points).any():
-            return [f"The goal {_OUTSIDE}"]
+            return [f"The goal {OUTSIDE}"]
         else:
             what, reached = "goal", values > 0
         cut_off = float(np.mean(~reached[~graph.is_edge]))
         if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
             return []
-        cause = ", or a termination cuts it off" if graph.terminal.any() else ""
-        return [
-            f"From {cut_off:.0%} of the states, the data shows no way to reach the {what}{cause}. "
-            "From there the agent goes as near as it can."
-        ]
+        return [no_way(cut_off, what, graph.terminal.any())]
 
 
 class Planner:
@@ -97,11 +91,7 @@ class Planner:
         return ChainPlan(self.graph, self._route_to, self.graph.locate(goals, points), points, goals)
 
     def for_reward(self, task: RewardTask, points: np.ndarray, from_training: bool) -> ChainPlan:
-        graph, best = self.graph, best_samples(task)
-        paid = (table_rewards if graph.is_exact else sample_rewards)(graph, task, points)
-        paid = replace(paid, from_training=from_training)
-        outside = graph.is_outside(task.observations[best], points[best]).all()
+        graph, paid = self.graph, replace(cell_rewards(self.graph, task, points), from_training=from_training)
         route = lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided))
         peak = np.array([paid.holding.argmax()])
-        concern = f"The best reward {_OUTSIDE}" if outside else paid.concern
-        return ChainPlan(graph, route, peak, paid.spots[peak], None, concern)
+        return ChainPlan(graph, route, peak, paid.spots[peak], None, paid.concern)

@@ -2,13 +2,31 @@
 
 import numpy as np
 
+from sr_agents.agents.parts.cells import Cells
+from sr_agents.agents.parts.embedding import MAX_COORDINATES
 from sr_agents.compiling import kernel
-from sr_agents.planning.slow_features import MAX_COORDINATES
 
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
 _STALLED, _ANCHOR, AVOIDED = 0, 1, 1 + MAX_COORDINATES
 MEMORY_SIZE = AVOIDED + 16
 _WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
+
+
+def follow(
+    cells: Cells,
+    observations: np.ndarray,
+    points: np.ndarray,
+    located: np.ndarray,
+    aims: np.ndarray,
+    subgoals: np.ndarray,
+    is_final: np.ndarray,
+    memory: np.ndarray,
+    near_enough: float,
+) -> np.ndarray:
+    """`steer`, for `observations` that are in the cells `located`."""
+    as_bytes = np.frombuffer(observations.tobytes(), np.uint8).reshape(-1, cells.observations[:1].nbytes)
+    radius = max(cells.look_ahead / 2, cells.spacing)
+    return steer(as_bytes, points, cells.points.take(located, 0), aims, subgoals, is_final, memory, radius, near_enough)
 
 
 @kernel(boundscheck=True)

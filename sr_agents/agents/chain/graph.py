@@ -1,0 +1,107 @@
+"""The landmark graph: a semi-MDP whose choices are legs that the data vouches for."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
+from scipy.spatial import KDTree
+
+from sr_agents.agents.parts.cell_rewards import CellRewards
+from sr_agents.agents.parts.cells import Cells, summed
+from sr_agents.solver import Choices
+
+_SPARSE_PARTS = ("data", "indices", "indptr")
+_BLENDED = 4
+
+
+@dataclass(frozen=True, eq=False)
+class LandmarkGraph(Cells):
+    """K landmarks, each standing for the states nearest to it, and C choices, sorted by their source.
+
+    A choice that leads from a landmark to itself holds the agent there.
+    """
+
+    #: (C,) where each choice starts and aims, and its action, or -1 where the low level steers.
+    source: np.ndarray
+    target: np.ndarray
+    action: np.ndarray
+    #: (C,) `gamma` × the mean reward that an action was paid in the data; 0 for a leg.
+    training_rewards: np.ndarray
+    #: (C, K) `reach_discount` × the chance of going on from each landmark.
+    outcomes: sparse.csr_array
+    #: (C, 2K) discounted time spent passing each landmark, then holding at each. R(u → w) is its product with rewards.
+    occupancy: sparse.csr_array
+    gamma: float
+
+    @cached_property
+    def n_actions(self) -> int:
+        """How many actions the choices are among, or 0 if they are legs that the low level steers."""
+        return int(self.action.max()) + 1
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether every state of the data is a landmark."""
+        return self.n_actions > 0 and self.spacing == 0
+
+    @property
+    def is_steered(self) -> bool:
+        return not self.n_actions
+
+    @property
+    def departed(self) -> np.ndarray:
+        return np.unique(self.source[self.action >= 0])
+
+    def rewards_of_choices(self, paid: CellRewards) -> np.ndarray:
+        rewards = self.occupancy @ np.r_[paid.passing, paid.holding]
+        if not paid.from_training:
+            return rewards
+        # The value of each outcome counts its mean reward on arrival. Here that gives way to what the choice did pay.
+        exact = paid.passing[self.source] + self.training_rewards - self.outcomes @ paid.passing
+        return np.where(self.action >= 0, exact, rewards)
+
+    @cached_property
+    def is_risky(self) -> bool:
+        """Whether some leg may end in a termination or a jump."""
+        return not self.n_actions and bool(self.is_edge.any())
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.source, self.outcomes)
+
+    def members(self, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The landmarks that each state is a blend of, and their shares, both (n, m)."""
+        if self.n_actions and not self.is_exact:
+            return blend(self._tree, points)  # such a graph has no terminal landmark for the tree to leave out
+        return self.locate(observations, points)[:, None], np.ones((len(points), 1))
+
+    def can_reach(self, landmark: int) -> np.ndarray:
+        """(K,) whether some chain of legs leads from each landmark to this one."""
+        leaving = summed(self.source, np.arange(len(self.source)), 1.0, self.outcomes.shape[::-1])
+        backward = (leaving @ (self.outcomes + self.occupancy[:, : len(self)])).T
+        return np.isin(np.arange(len(self)), breadth_first_order(backward, landmark, return_predecessors=False))
+
+    def to_tables(self) -> dict[str, np.ndarray]:
+        tables = super().to_tables()
+        for name in ("outcomes", "occupancy"):
+            del tables[name]
+            tables |= {f"{name}.{part}": getattr(getattr(self, name), part) for part in _SPARSE_PARTS}
+        return tables
+
+    @classmethod
+    def from_tables(cls, tables: dict[str, Any], layout: np.dtype) -> Self:
+        values, n_choices, n_landmarks = dict(tables), len(tables["source"]), len(tables["points"])
+        for name, width in (("outcomes", n_landmarks), ("occupancy", 2 * n_landmarks)):
+            parts = tuple(values.pop(f"{name}.{part}") for part in _SPARSE_PARTS)
+            values[name] = sparse.csr_array(parts, shape=(n_choices, width))
+            values[name].check_format()  # sparse products do not check bounds
+        return super().from_tables(values, layout)
+
+
+def blend(tree: KDTree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's few nearest in `tree`, and shares that fall with the square of the distance."""
+    gaps, nearest = tree.query(points, k=list(range(1, min(_BLENDED, tree.n) + 1)))
+    closeness = 1 / (gaps**2 + 1e-12)
+    return nearest, closeness / closeness.sum(axis=1, keepdims=True)
