@@ -4,7 +4,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,18 @@ from gymnasium import spaces
 from sr_agents.data.codec import as_stored
 from sr_agents.files import atomic_write, existing_file, reading_archive, with_default_suffix
 
-FORMAT_VERSION = 1
 _CONTENTS, _ARRAYS = "checkpoint.json", "arrays.safetensors"
 Location = str | os.PathLike[str] | io.BufferedIOBase
+
+
+def _name_the_representation(contents: dict[str, Any]) -> None:
+    if contents.get("agent") == "FBPiSwitch":
+        contents["arguments"]["representation"] = "learned"
+
+
+#: For each earlier format, the step that turns its contents into those of the next.
+UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _name_the_representation}
+FORMAT_VERSION = max(UPGRADES) + 1
 
 
 def write(location: Location, contents: Mapping[str, Any]) -> None:
@@ -46,9 +55,12 @@ def read(location: Location) -> dict[str, Any]:
         if (version := header["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"It has format {version}, newer than this release reads; upgrade sr-agents.")
         try:
-            return _unpack(header["contents"], safetensors.numpy.load(archive.read(_ARRAYS)))
+            contents = _unpack(header["contents"], safetensors.numpy.load(archive.read(_ARRAYS)))
         except safetensors.SafetensorError as error:
             raise zipfile.BadZipFile(error) from None
+        for earlier in range(version, FORMAT_VERSION):
+            UPGRADES[earlier](contents)
+        return contents
 
 
 def _pack(value: Any, name: str, arrays: dict[int, tuple[str, Any]]) -> Any:

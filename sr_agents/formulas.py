@@ -58,3 +58,10 @@ def switching_advantage[Array: (np.ndarray, torch.Tensor)](
     assert reach.shape == task_from_state.shape == task_from_subgoal.shape
     gain_at_subgoal = task_from_subgoal if proxy else task_from_subgoal - seeking_from_subgoal
     return seeking_from_state + reach * gain_at_subgoal - task_from_state
+
+
+def advantage_of[Array: (np.ndarray, torch.Tensor)](kind: str, terms: dict[str, Array]) -> Array:
+    """The "exact" or "proxy" `switching_advantage` of its arguments `terms`, or the "plain" `V^π(w) - V^π(s)`."""
+    if kind == "plain":
+        return terms["task_from_subgoal"] - terms["task_from_state"]
+    return switching_advantage(**terms, proxy=kind == "proxy")

@@ -1,6 +1,7 @@
 """Running an MLP on NumPy arrays. On a few rows, torch spends far longer dispatching than computing."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ Step = Callable[[Any], Any]
 _MOST_NUMPY_ROWS, _MOST_SINGLE_ROWS = 16, 4
 #: Rows taken at once. On a CPU, more would leave the cache and take fresh pages of memory.
 _CPU_CHUNK, _DEVICE_CHUNK = 1024, 4096
+_FEWEST_ONEDNN_ROWS = 128
 _ZERO = np.zeros((), np.float32)
 _IN_PLACE: dict[type, Step] = {nn.ReLU: torch.relu_, nn.SiLU: nn.SiLU(inplace=True)}
+_FUSED: dict[type, str] = {nn.ReLU: "relu", nn.SiLU: "swish"}
+_unchanged = nn.Identity().forward
 
 
 class Runner:
@@ -21,6 +25,7 @@ class Runner:
 
     def __init__(self, device: torch.device) -> None:
         self.device, self._on_cpu = device, device.type == "cpu"
+        self._has_onednn = self._on_cpu and torch.backends.mkldnn.is_available()
         self._steps: dict[nn.Sequential, list[Step]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[torch.device]]:
@@ -42,6 +47,13 @@ class Runner:
     def in_torch(self, layers: list[Step], inputs: np.ndarray, hidden: bool = False) -> np.ndarray:
         """The same for many rows. `layers` may hold any function of a tensor."""
         steps = [_IN_PLACE.get(type(layer), layer) for layer in layers]
+        if self._has_onednn and len(inputs) >= _FEWEST_ONEDNN_ROWS:
+            for place, (layer, following) in enumerate(zip(layers, [*layers[1:], None], strict=True)):
+                if type(layer) is nn.Linear:
+                    activation = _FUSED.get(type(following), "none")
+                    steps[place] = partial(_in_onednn, layer, activation)
+                    if activation != "none":
+                        steps[place + 1] = _unchanged
 
         def apply(chunk: np.ndarray) -> np.ndarray:
             tensor = torch.from_numpy(chunk).to(self.device)
@@ -75,6 +87,11 @@ def _through(layers: Iterable[Step], steps: list[Any], rows: Any, join_hidden: C
         if not isinstance(layer, (nn.Linear, nn.LayerNorm)):
             activations.append(rows)
     return join_hidden(activations or [rows], -1)
+
+
+def _in_onednn(layer: nn.Linear, activation: str, inputs: torch.Tensor) -> torch.Tensor:
+    """On AMD's processors, oneDNN's product takes half the time of torch's default, which is MKL's."""
+    return torch.ops.mkldnn._linear_pointwise(inputs, layer.weight, layer.bias, activation, [], "")
 
 
 def _in_numpy(layer: nn.Module) -> Step:

@@ -57,6 +57,12 @@ def value_loss(values: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     return (weights * (values - target.detach()).square()).mean()
 
 
+def cross_entropy(logits: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """`-mean_i weights_i Σ_j target_ij log softmax(logits_i)_j`. A row of `target` need not sum to 1."""
+    assert logits.shape == target.shape and weights.shape == logits.shape[:1]
+    return -(weights * (target.detach() * logits.log_softmax(1)).sum(1)).mean()
+
+
 def expectile_weights(advantage: Tensor, expectile: float) -> Tensor:
     """`expectile` where `advantage` is 0 or more, and `1 - expectile` elsewhere."""
     return (advantage >= 0) * (2 * expectile - 1) + (1 - expectile)

@@ -2,17 +2,20 @@
 
 import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import torch
-from small_agents import every_agent
-from write_format_1 import COLUMNS, FOLDER, behaviour, data_of
+from small_agents import same_weights
+from write_format_1 import CASES, COLUMNS, FOLDER, SETTINGS, behaviour
 
 import sr_agents
 from sr_agents import Dataset, checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*as near as it can")
+every_case = pytest.mark.parametrize("name", CASES)
 
 
 def recorded(name):
@@ -32,20 +35,48 @@ def assert_holds_all_of(old, new, where=""):
         assert new == old, where
 
 
-@every_agent
-def test_a_checkpoint_acts_the_same(name):
-    model, expected = getattr(sr_agents, name).load(FOLDER / name, device="cpu"), recorded(name)
+def opened(name, source=None):
+    case = CASES[name]
+    return getattr(sr_agents, case.agent).load(source or FOLDER / name, device="cpu", **case.code)
+
+
+def assert_acts_as_recorded(model, name):
+    expected = recorded(name)
     for key, values in behaviour(model, expected["observations"]).items():
         # Another CPU or BLAS rounds differently.
         np.testing.assert_allclose(values, expected[key], atol=2e-3 * np.abs(expected[key]).max(), err_msg=key)
 
 
-@every_agent
-def test_a_checkpoint_opens_whole_and_trains_on(name):
-    model, copy = getattr(sr_agents, name).load(FOLDER / name, device="cpu"), io.BytesIO()
-    model.save(copy)
-    assert_holds_all_of(checkpoint.read(FOLDER / name), checkpoint.read(copy))
-    assert model.learn_offline(data_of(name), 5, reset_num_timesteps=False).num_timesteps == 205
+def as_written(file):
+    """The format version and the contents, before any upgrade."""
+    with zipfile.ZipFile(file) as archive:
+        header = json.loads(archive.read("checkpoint.json"))
+        arrays = safetensors.numpy.load(archive.read("arrays.safetensors"))
+    return header["format_version"], checkpoint._unpack(header["contents"], arrays)
+
+
+@every_case
+def test_a_checkpoint_acts_the_same(name):
+    assert_acts_as_recorded(opened(name), name)
+
+
+@every_case
+def test_a_checkpoint_is_saved_again_whole_and_trains_on(name):
+    opened(name).save(copy := io.BytesIO())
+    (old_version, old), (new_version, new) = as_written(FOLDER / f"{name}.zip"), as_written(copy)
+    assert (old_version, new_version) == (1, checkpoint.FORMAT_VERSION)
+    assert_holds_all_of(old, new)
+    assert_acts_as_recorded(model := opened(name, copy), name)
+    assert model.learn_offline(CASES[name].data(), 5, reset_num_timesteps=False).num_timesteps == 205
+    assert not same_weights(model, opened(name)) or name == "SR"
+
+
+def test_a_new_model_takes_the_parameters_of_an_old_one():
+    case = CASES["FBPiSwitch-maze"]
+    model = sr_agents.FBPiSwitch("MlpPolicy", case.env(), **SETTINGS["FBPiSwitch"])
+    model.set_parameters(FOLDER / "FBPiSwitch-maze")
+    assert model.representation == "learned"
+    assert_acts_as_recorded(model, "FBPiSwitch-maze")
 
 
 def test_the_dataset_gives_the_same_transitions():

@@ -105,6 +105,9 @@ class Agent(BaseAlgorithm):
         """The policy, on `blueprint.device`, and its learner."""
         raise NotImplementedError
 
+    def _adapt_to(self, data: Dataset) -> None:
+        """Runs before `data` is fitted. An agent whose networks depend on the data may `_rebuild` them here."""
+
     def __getattr__(self, name: str) -> Any:
         if "settings" in self.__dict__ and name in vars(self.settings):
             return getattr(self.settings, name)
@@ -155,6 +158,7 @@ class Agent(BaseAlgorithm):
             raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
         steps = None if total_timesteps is None else step_count("total_timesteps", total_timesteps)
         self.replay_buffer = dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self._adapt_to(self.replay_buffer)
         done = 0 if reset_num_timesteps else self.num_timesteps
         if steps is None and not reset_num_timesteps and self.offline_span[0] <= done < self.offline_span[1]:
             steps = self.offline_span[1] - done
@@ -194,7 +198,7 @@ class Agent(BaseAlgorithm):
 
     def fit(self) -> RewardTask:
         """Bring the closed-form parts and the sample states up to date with the replay buffer."""
-        data = self.replay_buffer
+        self._adapt_to(data := self.replay_buffer)
         # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
         rng = np.random.default_rng([self.fit_seed, len(data) + data.n_dropped])
         if self._knows_more_than_its_buffer:
@@ -402,9 +406,13 @@ class Agent(BaseAlgorithm):
             raise ValueError(f"CnnPolicy needs uint8 images, but the observations are {codec.space}; use MlpPolicy.")
         self.blueprint = Blueprint(codec, ActionCodec(self.action_space), self.policy_name, self.device)
         self.set_random_seed(self.seed)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.fit_seed)
             self.policy, self.learner = self._build(self.blueprint)
+        self._setup_lr_schedule()
 
     def _setup_lr_schedule(self) -> None:
         rate = getattr(self.settings, "learning_rate", 0.0)
@@ -421,8 +429,7 @@ class Agent(BaseAlgorithm):
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         """Take the parameters of `get_parameters` or of a checkpoint file. They move to this model's device."""
-        is_dict = isinstance(load_path_or_dict, dict)
-        parameters = deepcopy(load_path_or_dict) if is_dict else checkpoint.read(load_path_or_dict)["parameters"]
+        parameters = deepcopy(persistence.parameters_in(load_path_or_dict))
         expected = {"policy", "learner", "task"}
         if set(parameters) - expected or (exact_match and set(parameters) != expected):
             raise ValueError(f"The parameters are {sorted(parameters)}, but this model's are {sorted(expected)}.")

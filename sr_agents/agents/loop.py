@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sr_agents.agents.environments import evaluations_on
-from sr_agents.agents.learner import Metrics, Phase
+from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.settings import as_frequency
 from sr_agents.data.collector import Collector
 from sr_agents.data.sampling import Sampler
@@ -34,12 +34,16 @@ class Run:
     """One call of `learn_offline`, which has no use for an env. `OnlineRun` adds one."""
 
     def __init__(self, agent: Agent, log_interval: int | None) -> None:
-        self.agent, self.learner, self.log_interval = agent, agent.learner, log_interval
+        self.agent, self.log_interval = agent, log_interval
         self.learner.offline = not isinstance(self, OnlineRun)
         self.data = agent.replay_buffer
         self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
         self.metrics: dict[str, Any] = {}
         self.learning_rate = 0.0
+
+    @property
+    def learner(self) -> Learner:
+        return self.agent.learner
 
     def train(self, total_timesteps: int, callback: BaseCallback, tb_log_name: str) -> None:
         agent = self.agent
@@ -157,7 +161,10 @@ class OnlineRun(Run):
         callback.on_rollout_start()
 
     def refit(self) -> None:
-        self.explorer.refresh(self.agent.fit())
+        agent, samples = self.agent, self.agent.fit()
+        if self.explorer.policy is not agent.policy:  # the data has chosen other networks
+            self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
+        self.explorer.refresh(samples)
         self.fitted_at = self.n_seen
 
     def finish(self) -> None:

@@ -38,7 +38,11 @@ class Sampler:
         """`n` transitions, uniformly. This also takes in whatever was appended to the data."""
         if self._seen != (len(self.data), self.data.n_dropped):
             self._catch_up()
-        return torch.randint(len(self.data), (n,), generator=self.generator, device=self.device)
+        return self.below(len(self.data), n)
+
+    def below(self, limit: int, n: int) -> Tensor:
+        """`n` whole numbers from 0, uniformly."""
+        return torch.randint(limit, (n,), generator=self.generator, device=self.device)
 
     def observations(self, index: Tensor) -> Tensor:
         return self._columns["states"][self._columns["rows"][index]]

@@ -77,7 +77,7 @@ class ChainPlan:
         cut_off = float(np.mean(~reached[~graph.is_edge]))
         if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
             return []
-        return [no_way(cut_off, what, graph.terminal.any())]
+        return [no_way(cut_off, what, bool(graph.terminal.any()))]
 
 
 class Planner:

@@ -10,7 +10,6 @@ from sr_agents.agents.parts.cell_rewards import CellRewards, goal_rewards
 from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
-_OVERSHOOT = 2.0
 #: Arriving matters more than haste, so on the way to a goal, time counts for this share of what it does for a reward.
 _GOAL_HASTE = 0.05
 
@@ -78,6 +77,4 @@ def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tupl
         subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
     is_final = (following[subgoal] == subgoal) & ~graph.brink[subgoal]
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    # These landmarks lie on the very edge of where episodes end or jump, so the agent aims a little past them.
-    ahead = graph.is_edge[subgoal, None] * (aim - graph.points)
-    return subgoal, is_final, aim + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)
+    return subgoal, is_final, graph.past_edges(subgoal, aim, graph.points)

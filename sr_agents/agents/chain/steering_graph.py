@@ -54,11 +54,7 @@ def steering_graph(
     most = min(max_landmarks, int(brisk.sum()) // STATES_PER_CELL)
     chosen = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
     landmark, spacing = _nearest(path[chosen], path, brisk)
-    for members, fewest in ((is_end, _FEWEST_LANDMARKS), (jumps, 1)):
-        if members.any():
-            seeds = spread(path, np.flatnonzero(members), fewest, max_landmarks // 10, rng)
-            landmark[members] = len(chosen) + KDTree(path[seeds]).query(path[members])[1]
-            chosen = np.r_[chosen, seeds]
+    chosen = motion.with_edge_cells(chosen, landmark, _FEWEST_LANDMARKS, max_landmarks // 10, rng)
     n, terminal, brink = len(chosen), is_end[chosen], jumps[chosen]
 
     holdable = motion.holdable(landmark, n) | terminal

@@ -6,6 +6,7 @@ import numpy as np
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.exploration import Explorer
+from sr_agents.agents.fb.cell_policy import CellPolicy
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.loop import phase_at
 from sr_agents.data.collector import Collector
@@ -25,10 +26,15 @@ class LatentExplorer(Explorer):
         if self._n_steps >= _STEPS_BETWEEN_PLANS:
             self._plan, self._n_steps = None, 0
 
+    def _follow_policy(self, collector: Collector) -> np.ndarray:
+        if getattr(self._plan, "cells", None) is not getattr(self.policy, "cells", None):
+            self._plan = None
+        return super()._follow_policy(collector)
+
 
 class LatentAgent(Agent):
     explorer_class = LatentExplorer
-    policy: LatentPolicy
+    policy: LatentPolicy | CellPolicy
 
     def features(self, observation: Any) -> np.ndarray:
         """`B` of one observation or a batch."""

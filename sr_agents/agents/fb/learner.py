@@ -23,7 +23,7 @@ _HINDSIGHT_STEPS = 15
 #: A TD step should move the observation by this many standard deviations, in at most so many transitions.
 _LEAST_MOVE, _MOST_STEPS = 0.2, 8
 _MAX_FINAL_BYTES = 2**22
-_GAMMA_PER_TD_STEP = 0.98
+GAMMA_PER_TD_STEP = 0.98
 _BUDGET_RANGE = (5_000, 14_000)
 
 
@@ -78,7 +78,7 @@ class LatentLearner(Learner):
         self._reward_range = float(np.abs(data.rewards - self._baseline).max())
         self._best_reward = max(float(data.rewards.max()) - self._baseline, 0) / (self._reward_range or 1)
         self.n_steps = self.steps_for(data, rng)
-        self.settings.gamma = self.settings.gamma or _GAMMA_PER_TD_STEP ** (1 / self.n_steps)
+        self.settings.gamma = self.settings.gamma or GAMMA_PER_TD_STEP ** (1 / self.n_steps)
         self._unfitted_states = data.states
 
     def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:

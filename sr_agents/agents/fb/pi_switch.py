@@ -1,14 +1,19 @@
 """FB π-Switch (Stojanovic and Proutiere 2026, arXiv:2605.13207)."""
 
 import warnings
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from sr_agents import formulas
+from sr_agents.agents import persistence
 from sr_agents.agents.fb.base import LatentAgent
+from sr_agents.agents.fb.cell_learner import CellLearner
+from sr_agents.agents.fb.cell_policy import CellPolicy
 from sr_agents.agents.fb.paper import PaperLearner
+from sr_agents.agents.fb.partition import MAX_CELLS, finite_states, patches_suit
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.fb.switch_learner import CpuLearner, TwoStageLearner
 from sr_agents.agents.fb.switch_policy import SwitchPolicy
@@ -25,12 +30,64 @@ class FBPiSwitch(LatentAgent):
     """
 
     settings_class = FBPiSwitchSettings
-    policy: SwitchPolicy
-    learner: TwoStageLearner
+    policy: SwitchPolicy | CellPolicy
+    learner: TwoStageLearner | CellLearner
+    #: The settings that finite data filled in, as they were.
+    _before_choice: dict[str, Any] | None = None
 
-    def _build(self, blueprint: Blueprint) -> tuple[SwitchPolicy, TwoStageLearner]:
-        policy = SwitchPolicy(blueprint, self.settings).to(blueprint.device)
-        return policy, PaperLearner(policy) if self.settings.recipe == "paper" else CpuLearner(policy)
+    def _build(self, blueprint: Blueprint) -> tuple[SwitchPolicy | CellPolicy, TwoStageLearner | CellLearner]:
+        settings = self.settings
+        if settings.representation == "learned" or settings.recipe == "paper":
+            settings.decide("learned", blueprint.actions)
+        elif settings.is_undecided:  # this one stands in until there is data to choose by
+            (settings := copy(settings)).decide("learned", blueprint.actions)
+        else:
+            settings.decide("patches", blueprint.actions)
+            over_cells = CellPolicy(blueprint, settings).to(blueprint.device)
+            return over_cells, CellLearner(over_cells)
+        policy = SwitchPolicy(blueprint, settings).to(blueprint.device)
+        return policy, PaperLearner(policy) if settings.recipe == "paper" else CpuLearner(policy)
+
+    def _adapt_to(self, data: Dataset) -> None:
+        settings, actions = self.settings, self.blueprint.actions
+        most = MAX_CELLS if settings.latent_dim == "auto" else min(settings.latent_dim, MAX_CELLS)
+        if self._before_choice and finite_states(data, actions, most) is None:
+            # The states have come to outnumber the cells that they may have.
+            vars(settings).update(self._before_choice)
+        if not settings.is_undecided:
+            return
+        if finite_states(data, actions, most) is not None:
+            if settings.representation == "auto":
+                self._before_choice = {
+                    name: getattr(settings, name) for name in ("representation", "policy_kwargs", *settings.left_open)
+                }
+            self._choose("states")
+        else:
+            self._before_choice = None
+            suits = settings.representation == "cells" or patches_suit(data, self.blueprint.observations, actions)
+            self._choose("patches" if suits else "learned")
+
+    def _choose(self, kind: str) -> None:
+        self.settings.decide(kind, self.blueprint.actions)
+        if kind != "learned" and (unused := self.settings.only_for_learned):
+            warnings.warn(
+                f"Cells have no use for {', '.join(unused)}; leave it out, or pass representation='learned'.",
+                stacklevel=4,
+            )
+        if self.verbose:
+            print(f"Using representation={self.settings.representation!r}")
+        self._rebuild()
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
+    ) -> None:
+        if self.settings.is_undecided:
+            weights = persistence.parameters_in(load_path_or_dict).get("policy", {})
+            if "over_cells.measure.cell_times" in weights:
+                self._choose("states" if "over_cells.actions.logits" in weights else "patches")
+            elif float(weights.get("tables.gamma", 0)) and "covariance" in weights:
+                self._choose("learned")
+        super().set_parameters(load_path_or_dict, exact_match, device)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -54,7 +111,7 @@ class FBPiSwitch(LatentAgent):
         return self._query(self.policy.successor_features, observation)
 
     def subgoal(self, observation: Any) -> np.ndarray | dict[str, np.ndarray]:
-        """The observation that the agent heads for: the sample state whose `B` is nearest the high level's output."""
+        """The observation that the agent heads for: the centre of a cell, or the sample state whose `B` is nearest."""
         return self._query_observations(self.policy.subgoal, observation)
 
     def reach_discount(self, observation: Any, subgoal: Any) -> np.ndarray:
@@ -73,7 +130,7 @@ class FBPiSwitch(LatentAgent):
         with torch.inference_mode():
             plan = self._plan_for(goals)
             terms = self.policy.switching_terms_of(plan, observations, subgoals)
-            advantage = self.policy.projection(plan).scale * formulas.switching_advantage(**terms, proxy=proxy)
+            advantage = formulas.switching_advantage(**terms, proxy=proxy)
         return advantage[0] if single else advantage
 
     def _pairs(self, observation: Any, subgoal: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray | None, bool]:

@@ -1,12 +1,15 @@
 """The hyperparameters of the forward-backward agents, and the paper's preset."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from torch import nn
 
+from sr_agents.agents.fb.partition import MAX_CELLS
+from sr_agents.agents.parts.low_level import steering_net_arch
 from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.data.codec import ActionCodec
 from sr_agents.names import require_known
 
 
@@ -67,33 +70,47 @@ class FBSettings(LatentSettings):
 
 @dataclass
 class FBPiSwitchSettings(LatentSettings):
+    """A setting left at "auto" takes its value from `CHOSEN`, once the representation is known."""
+
     #: "paper" replaces the defaults by `PAPER_PRESET`. Settings given beside it still win.
     preset: str = "cpu"
     #: Whose losses and sampling: "cpu" or "paper".
     recipe: str = "cpu"
+    #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
+    representation: str = "auto"
+    #: Over cells, "auto" is a number that suits the ground that the data covers.
+    latent_dim: Any = "auto"
+    learning_rate: Any = "auto"
+    annealing: Any = "auto"
+    batch_size: Any = "auto"
     #: "learned" acts through a subgoal. "none" does not, and trains stage 1 only.
     high_level: str = "learned"
-    #: The switching advantage that the high level trains on: "exact", or the authors' "proxy".
+    #: What the high level trains on: the "exact" switching advantage, the authors' "proxy", or the "plain" V(w) - V(s).
     advantage: str = "exact"
-    expectile: float = 0.9
+    expectile: Any = "auto"
     #: What multiplies the advantage in each level's weights.
-    low_temperature: float = 2.0
+    low_temperature: Any = "auto"
     high_temperature: float = 2.0
     #: The low level goes this many times further from the data's own policy than the weighted regression alone.
-    guidance: float = 2.0
+    guidance: Any = "auto"
     #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
     task_blend: float = 1.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
-    subgoal_steps: float | None = 8.0
+    subgoal_steps: Any = "auto"
     #: Stage 2's share of the gradient steps of `learn_offline`.
-    high_level_share: float = 0.25
+    high_level_share: Any = "auto"
 
     def __post_init__(self) -> None:
+        require_known("representation", self.representation, ("auto", "cells", "learned"))
+        if self.left_open:
+            replace(self, **{name: CHOSEN["learned"][name] for name in self.left_open})  # checks the others
+            self.policy_kwargs = dict(self.policy_kwargs or {})
+            return
         super().__post_init__()
         require_known("preset", self.preset, ("cpu", "paper"))
         require_known("recipe", self.recipe, ("cpu", "paper"))
         require_known("high_level", self.high_level, ("learned", "none"))
-        require_known("advantage", self.advantage, ("exact", "proxy"))
+        require_known("advantage", self.advantage, ("exact", "proxy", "plain"))
         self.require_between("expectile", 0, 1, closed=False)
         self.require_between("high_level_share", 0, 1, closed=False)
         for name in ("low_temperature", "high_temperature", "guidance", "task_blend"):
@@ -102,6 +119,34 @@ class FBPiSwitchSettings(LatentSettings):
             self.require_between("subgoal_steps", 1)
         if self.recipe == "paper" and self.n_steps not in (1, None):
             raise ValueError("The paper's recipe has one-step targets; leave n_steps out, or use recipe='cpu'.")
+        if self.representation == "cells" and self.recipe == "paper":
+            raise ValueError("The paper's recipe learns B; leave representation out, or use recipe='cpu'.")
+        if self.representation == "cells" and self.latent_dim > MAX_CELLS:
+            raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
+
+    @property
+    def left_open(self) -> list[str]:
+        return [name for name in CHOSEN["learned"] if isinstance(value := getattr(self, name), str) and value == "auto"]
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.representation == "auto" or any(name in CHOSEN["patches"] for name in self.left_open)
+
+    @property
+    def only_for_learned(self) -> list[str]:
+        """The settings that were given and that cells do not use."""
+        return [name for name in _ONLY_FOR_LEARNED if getattr(self, name) != getattr(FBPiSwitchSettings, name)]
+
+    def decide(self, kind: str, actions: ActionCodec) -> None:
+        """Fill in the choices for `kind`, a key of `CHOSEN`."""
+        chosen = {name: value for name, value in CHOSEN[kind].items() if name in self.left_open}
+        if kind != "learned":
+            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
+            chosen["policy_kwargs"] = sizes | self.policy_kwargs
+        vars(self).update(vars(replace(self, representation="learned" if kind == "learned" else "cells", **chosen)))
+
+    def spelled_out(self) -> dict[str, Any]:
+        return dict(vars(self)) if self.is_undecided else super().spelled_out()
 
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
@@ -111,9 +156,32 @@ class FBPiSwitchSettings(LatentSettings):
         return super().of(arguments, agent)
 
 
+_ONLY_FOR_LEARNED = (
+    *("n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight", "task_blend", "tau"),
+    "value_weight",
+)
+_OVER_CELLS = {"learning_rate": 6e-3, "annealing": 1.0, "batch_size": 512, "guidance": 1.0, "subgoal_steps": 1.0}
+#: What "auto" becomes: for a learned `B`, for cells that are patches, and for cells that are single states.
+CHOSEN: dict[str, dict[str, Any]] = {
+    "learned": {
+        "latent_dim": 64,
+        "learning_rate": 3e-3,
+        "annealing": 0.5,
+        "batch_size": 256,
+        "expectile": 0.9,
+        "low_temperature": 2.0,
+        "guidance": 2.0,
+        "subgoal_steps": 8.0,
+        "high_level_share": 0.25,
+    },
+    "patches": _OVER_CELLS | {"expectile": 0.9, "low_temperature": 1.0},
+    "states": _OVER_CELLS | {"expectile": 0.98, "low_temperature": 4.0},
+}
+
 #: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.
 PAPER_PRESET: dict[str, Any] = {
     "recipe": "paper",
+    "representation": "learned",
     "gamma": 0.99,
     "learning_rate": 3e-4,
     "annealing": 0.0,

@@ -108,7 +108,7 @@ class TwoStageLearner(LatentLearner):
             seeking = policy.backward_map(subgoals)
             latents = self.stage_2_latents(policy.backward_map(futures), seeking, batch.noise)
             terms = policy.switching_terms(states, subgoals, seeking, latents, latents, batch.goes_on)
-            advantage = formulas.switching_advantage(**terms, proxy=settings.advantage == "proxy")
+            advantage = formulas.advantage_of(settings.advantage, terms)
             scores = self.subgoal_scores(advantage, terms)
         log_likelihood = -0.5 * (policy.high_level(torch.cat([states, latents], 1)) - seeking).square().sum(1)
         loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, self.log_weight_cap)

@@ -134,7 +134,8 @@ class SwitchPolicy(LatentPolicy):
         states, ends = self.encode(observations), self.encode(subgoals)
         latents, goes_on = plan.latents.expand(len(ends), -1), self.tensor(self.goes_on(subgoals))
         terms = self.switching_terms(states, ends, self.backward_map(ends), latents, plan.reward_latents, goes_on)
-        return {name: term.numpy(force=True) for name, term in terms.items()}
+        scale = self.projection(plan).scale
+        return {name: (1 if name == "reach" else scale) * term.numpy(force=True) for name, term in terms.items()}
 
     def tables(self) -> Mapping[str, np.ndarray]:
         return {**super().tables(), "high_level_ready": np.array(self.high_level_ready)}

@@ -8,11 +8,15 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from sr_agents.compiling import kernel
 from sr_agents.data.distinct import row_bytes
 
 #: The side, in steps, of the patch that one cell should stand for.
 _PATCH = 4.0
 STATES_PER_CELL = 20
+_OVERSHOOT = 2.0
+#: Up to this many cells, measuring every distance is quicker than a tree.
+_MOST_SCANNED = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,11 +92,21 @@ class Cells:
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
         """The nearest cell that the agent can steer from."""
-        if len(points) > 4:
-            return self._open[self._tree.query(points, workers=-1 if len(points) > 10_000 else 1)[1]]
-        # For a few rows, one product is quicker than a call into the tree.
-        columns, half_norms = self._columns
-        return self._open[(half_norms - points @ columns).argmin(1)]
+        if len(points) <= 4:  # one product, which needs no compiling
+            return self._open[(self._half_norms - points @ self._columns.astype(float)).argmin(1)]
+        if len(self) <= _MOST_SCANNED:
+            return _scan(points, self._columns, self._open)
+        return self._open[self._tree.query(points, workers=-1 if len(points) > 10_000 else 1)[1]]
+
+    def around(self, points: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
+        """The distances to up to `m` of the nearest such cells, and those cells, both (n, m)."""
+        gaps, nearest = self._tree.query(points, k=list(range(1, min(m, self._tree.n) + 1)))
+        return gaps, self._open[nearest]
+
+    def past_edges(self, subgoals: np.ndarray, aims: np.ndarray, origins: np.ndarray) -> np.ndarray:
+        """`aims`, a little farther from `origins` where the subgoal is on the very edge of a termination or a jump."""
+        ahead = self.is_edge[subgoals, None] * (aims - origins)
+        return aims + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)
 
     @cached_property
     def _open(self) -> np.ndarray:
@@ -103,9 +117,12 @@ class Cells:
         return KDTree(self.points[self._open])
 
     @cached_property
-    def _columns(self) -> tuple[np.ndarray, np.ndarray]:
-        columns = np.ascontiguousarray(self.points[self._open].T, dtype=float)
-        return columns, (columns**2).sum(0) / 2
+    def _columns(self) -> np.ndarray:
+        return np.ascontiguousarray(self.points[self._open].T)
+
+    @cached_property
+    def _half_norms(self) -> np.ndarray:
+        return np.square(self._columns, dtype=float).sum(0) / 2
 
     @cached_property
     def _by_bytes(self) -> dict[bytes, int]:
@@ -119,11 +136,31 @@ class Cells:
     @classmethod
     def from_tables(cls, tables: dict[str, Any], layout: np.dtype) -> Self:
         """Undo `to_tables`. `layout` is the dtype of one observation, its shape included."""
-        values = {name: table if table.ndim else table.item() for name, table in tables.items()}
+        values: dict[str, Any] = {name: table if table.ndim else table.item() for name, table in tables.items()}
         return cls(**values | {"observations": np.frombuffer(tables["observations"].tobytes(), layout)})
 
 
-def spread(points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np.random.Generator) -> np.ndarray:
+@kernel()
+def _scan(points: np.ndarray, columns: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For each of `points` (n, k), the label of the nearest of `columns` (k, K)."""
+    assert points.shape[1] == len(columns) and columns.shape[1] == len(labels) > 0
+    nearest, gaps = np.empty(len(points), np.int64), np.empty(len(labels), np.float32)
+    bits = gaps.view(np.int32)  # these sort as the gaps do, and their minimum vectorises
+    for row in range(len(points)):
+        gaps[:] = 0
+        for axis in range(len(columns)):
+            for place in range(len(gaps)):
+                gaps[place] += (columns[axis, place] - points[row, axis]) ** 2
+        least = np.int64(2**62)
+        for place in range(len(gaps)):
+            least = min(least, np.int64(bits[place]) << 31 | place)
+        nearest[row] = labels[least & (2**31 - 1)]
+    return nearest
+
+
+def spread(
+    points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np.random.Generator, rounds: int = 2
+) -> np.ndarray:
     """About one member of `pool` for each patch that it covers, by k-means."""
     from sklearn.cluster import kmeans_plusplus
 
@@ -134,8 +171,8 @@ def spread(points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np
     n = max(min(max(n_patches, fewest), len(pool), most), 1)
     candidates = points[pool].astype(float)
     centres = kmeans_plusplus(candidates, n, n_local_trials=2, random_state=0)[0]
-    # Seeding favours the fringes, along walls. Two of Lloyd's steps draw the centres in.
-    for _ in range(2):
+    # Seeding favours the fringes, along walls. Lloyd's steps draw the centres in.
+    for _ in range(rounds):
         members = summed(KDTree(centres).query(candidates)[1], np.arange(len(pool)), 1.0, (len(centres), len(pool)))
         sizes = members.sum(axis=1)
         centres = (members @ candidates)[sizes > 0] / sizes[sizes > 0, None]

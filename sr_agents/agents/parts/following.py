@@ -58,7 +58,7 @@ def steer(
     return offsets
 
 
-@kernel(boundscheck=True)
+@kernel(inline="always")
 def _watch(point: np.ndarray, subgoal: int, is_final: bool, memory: np.ndarray, radius: float) -> None:
     """Count the steps spent in one place. After too many, give up the subgoal for this episode."""
     squared_gap = 0.0
@@ -75,7 +75,7 @@ def _watch(point: np.ndarray, subgoal: int, is_final: bool, memory: np.ndarray, 
         memory[AVOIDED], memory[_STALLED] = subgoal + 1, 0
 
 
-@kernel(boundscheck=True)
+@kernel(inline="always")
 def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final: bool, offset: np.ndarray) -> None:
     """The data vouches for the way from the landmark, so the agent also steers sideways, back onto that line."""
     along, squared_length = 0.0, 1e-6
@@ -88,7 +88,7 @@ def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final
             offset[axis] += landmark[axis] - point[axis] - along / squared_length * offset[axis]
 
 
-@kernel(boundscheck=True)
+@kernel(inline="always")
 def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
     """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
     seed, length = observation_bytes.sum(), _length(offset)
@@ -96,7 +96,7 @@ def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
         offset[axis] += _WIGGLE * length * np.sin(seed * _PHASES[axis])
 
 
-@kernel()
+@kernel(inline="always")
 def _length(offset: np.ndarray) -> float:
     squared_length = 0.0
     for entry in offset:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sr_agents.agents.parts.embedding import MAX_COORDINATES, Embedding
 from sr_agents.agents.policy import Blueprint, Policy
@@ -90,13 +91,23 @@ class SteeringPolicy[Plan](Policy[Plan]):
         ]
         return SteeringBatch(observations, sampler.actions(index), offsets[0], offsets[1], steps)
 
-    def steering_loss(self, batch: SteeringBatch, temperature: float) -> tuple[Tensor, Tensor]:
-        """The regression's loss, and each row's speed toward its subgoal."""
+    def steering_loss(self, batch: SteeringBatch, temperature: float, guidance: float = 1.0) -> tuple[Tensor, Tensor]:
+        """The regression's loss, and each row's speed toward its subgoal.
+
+        `guidance` amplifies Box actions before they are regressed, so that `steer` then needs one pass and not two.
+        """
         progress = (batch.to_subgoal.norm(dim=1) - (batch.to_subgoal - batch.moved).norm(dim=1)) / batch.steps
         subgoals = torch.cat(_bearing(batch.to_subgoal), 1)
-        subgoals[: int(_UNGUIDED_SHARE * len(subgoals))] = 0
+        n_unguided, actions = int(_UNGUIDED_SHARE * len(subgoals)), batch.actions
+        subgoals[:n_unguided] = 0
         inputs = torch.cat([self.encoder(batch.observations), subgoals], 1)
-        log_likelihood = self.low_level.log_likelihood(inputs, batch.actions)
+        if guidance != 1:
+            with torch.no_grad():
+                habits = self.low_level(functional.pad(inputs[:, : self.encoder.width], (0, subgoals.shape[1])))
+                squared_gaps = batch.to_subgoal.square().sum(1, keepdim=True)
+                squared_gaps[:n_unguided] = 0
+                actions = _amplified(actions, habits, squared_gaps, guidance)
+        log_likelihood = self.low_level.log_likelihood(inputs, actions)
         # A typical step has length 1, so that is the progress to beat.
         return advantage_weighted_loss(log_likelihood, progress - 1, temperature, _LOG_WEIGHT_CAP), progress
 

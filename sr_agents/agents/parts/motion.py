@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from sr_agents.agents.parts.cells import summed
+from sr_agents.agents.parts.cells import spread, summed
 from sr_agents.agents.parts.embedding import JITTER, JUMP_FACTOR
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
@@ -29,6 +30,17 @@ class Motion:
         is_end[data.next_rows[data.terminated]] = True
         self.is_end = is_end[rows]
         self.jumps, self.moves, self.brisk = _kinds_of_step(self.path, self.linked)
+
+    def with_edge_cells(
+        self, chosen: np.ndarray, cell: np.ndarray, fewest_ends: int, most: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The centres `chosen`, then up to `most` each for ends and jumps, whose states move there in `cell`."""
+        for members, fewest in ((self.is_end, fewest_ends), (self.jumps, 1)):
+            if members.any():
+                seeds = spread(self.path, np.flatnonzero(members), fewest, most, rng)
+                cell[members] = len(chosen) + KDTree(self.path[seeds]).query(self.path[members])[1]
+                chosen = np.r_[chosen, seeds]
+        return chosen
 
     def holdable(self, cell: np.ndarray, n: int) -> np.ndarray:
         """In which cells the steps largely cancel out. Where all go one way, as a pendulum falls, none can stay."""

@@ -1,0 +1,170 @@
+"""`F` and the two levels over cells. Each is linear in `B(s)` before its softmax, so it has a row for each cell."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from sr_agents.agents.fb.partition import Members
+from sr_agents.agents.parts.cells import Cells
+
+#: Logits must travel some tens of nats in a few hundred updates, at a learning rate that suits an MLP.
+_LOGIT_GAIN = 30.0
+_MOST_TD_STEPS = 512
+#: A time within this share of the longest was never lowered by any transition.
+_UNREACHED = 0.9
+#: The high level sees a subgoal's gain in value up to this many TD steps' worth.
+_MOST_PROGRESS = 3.0
+_NEVER = -1e9
+#: Maps `F` (n, d + 1) and the goals (n,) that it is for to the mean reward of a step.
+type Pay = Callable[[Tensor, Tensor], Tensor]
+
+
+def _rows(table: Tensor, states: Members) -> Tensor:
+    """`B(s) @ table`."""
+    return functional.embedding_bag(states.cells, table, per_sample_weights=states.shares, mode="sum")
+
+
+class CellMeasure(nn.Module):
+    """`F(s, z)` for the goal of each cell `z`: the share of its discounted future that the policy spends in each cell.
+
+        F(s, z) = v e_z + (1 - v) softmax(way(s, z)),    v = F(s, z)·z = γ^time(s, z) stay(z)
+
+    A last, extra entry is the share after a termination. Times are in TD steps of `n_steps` transitions.
+    """
+
+    cell_times: Tensor
+    terminal: Tensor
+    others: Tensor
+
+    def __init__(self, cells: Cells, gamma: float, n_steps: int, terminates: bool) -> None:
+        super().__init__()
+        self.d = d = len(cells)
+        self.gamma, self.n_steps, self.terminates, self.is_exact = gamma, n_steps, terminates, cells.is_exact
+        self.log_discount, self.longest = n_steps * math.log(gamma), float(min(2 * d + 16, _MOST_TD_STEPS))
+        #: The time from each cell to the next arrival in each. It starts at `longest`, which means that there is no way.
+        self.register_buffer("cell_times", torch.full((d, d), self.longest))
+        self.way_from, self.way_to = nn.Parameter(torch.zeros(d, d + 1)), nn.Parameter(torch.zeros(d, d + 1))
+        self.detour_cost = nn.Parameter(torch.tensor(0.1))
+        self.register_buffer("terminal", torch.tensor(cells.terminal), persistent=False)
+        self.register_buffer("others", 1 - torch.eye(d), persistent=False)
+
+    def inherit(self, old: CellMeasure, origins: Tensor) -> None:
+        """Start each cell from the weights of its cell `origins` in `old`."""
+        columns = functional.pad(origins, (0, 1), value=old.d)
+        times = old.table()[origins][:, origins]
+        rescaled = (times * old.n_steps / self.n_steps).clamp(1, self.longest)
+        self.cell_times = torch.where(old.reaches(times), rescaled, self.longest)
+        self.way_from.data, self.way_to.data = (way.data[origins][:, columns] for way in (old.way_from, old.way_to))
+        self.detour_cost.data = old.detour_cost.data
+
+    def table(self) -> Tensor:
+        """The time from each cell to each, (d, d)."""
+        return self.cell_times * self.others
+
+    def times(self, states: Members) -> Tensor:
+        """The time to each cell, (n, d). From a finite state to itself, it is the time to come back."""
+        return _rows(self.cell_times if self.is_exact else self.table(), states)
+
+    def regress(self, states: Members, targets: Tensor, errors: Tensor, weights: Tensor, rate: float) -> None:
+        """A step of linear TD towards `targets`, which the times exceed by `errors`. All three are (n, d)."""
+        cells, shares = states.cells.flatten(), states.shares.flatten()
+        counts = shares.new_zeros(self.d).index_add_(0, cells, shares).clamp(min=max(len(errors) / self.d, 1))
+        steps = torch.zeros_like(self.cell_times)
+        for column, column_shares in zip(states.cells.T, states.shares.T, strict=True):
+            # No cell falls below the target to make up for a neighbour. A high expectile would be slow to undo that.
+            own = errors.minimum((self.cell_times[column] - targets).clamp(min=0))
+            steps.index_add_(0, column, own * weights * (column_shares / counts[column])[:, None])
+        self.cell_times.sub_(steps, alpha=rate).clamp_(0, self.longest)
+
+    def hitting_times(self, states: Members) -> Tensor:
+        """The same, but 0 for the state itself."""
+        return _rows(self.table(), states)
+
+    def reaches(self, times: Tensor) -> Tensor:
+        return times < _UNREACHED * self.longest
+
+    def discount(self, times: Tensor) -> Tensor:
+        return (self.log_discount * times).clamp(min=-70).exp() * self.reaches(times)
+
+    def stay(self) -> Tensor:
+        """`F(z, z)·z`, (d,). A body that is steered counts as able to rest, which data that never rests cannot show."""
+        if not self.is_exact:
+            return torch.where(self.terminal, 1 - self.gamma, 1.0)
+        return (1 - self.gamma) / (1 - self.discount(self.cell_times.diagonal().clamp(min=1)))
+
+    def way(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
+        """`v` (n,), and the logits (n, d + 1) of the rest. A cell is on the way if passing it is no detour."""
+        table = self.table()
+        to_cells, onward = _rows(table, states), table.T[goals]
+        to_goal = to_cells.gather(1, goals[:, None])
+        detours = functional.pad((to_cells + onward - to_goal).clamp(min=0), (0, 1))
+        learned = _rows(self.way_from, states) + self.way_to[goals] - self.detour_cost * detours
+        logits = self.log_discount * torch.cat([to_cells, to_goal], 1) + _LOGIT_GAIN / 3 * learned
+        barred = functional.pad(~self.reaches(to_cells), (0, 1), value=not self.terminates)
+        logits = logits.masked_fill(barred, _NEVER).scatter(1, goals[:, None], 2 * _NEVER)
+        return self.discount(to_goal[:, 0]) * self.stay()[goals], logits
+
+    def forward(self, states: Members, goals: Tensor) -> Tensor:
+        """(n, d + 1)."""
+        at_goal, logits = self.way(states, goals)
+        logits = logits - logits.amax(1, keepdim=True)
+        rest = logits.clamp(min=-60).softmax(1) * (logits > -60)  # subnormal shares would be slow
+        return ((1 - at_goal[:, None]) * rest).scatter(1, goals[:, None], at_goal[:, None])
+
+    def reach(self, states: Members, subgoals: Tensor) -> Tensor:
+        """`E[γ^H]`, which is the ratio in `formulas.reach_discount`, (n,)."""
+        return self.discount(self.hitting_times(states).gather(1, subgoals[:, None])[:, 0])
+
+    def switching_terms(
+        self, states: Members, subgoals: Tensor, goals: Tensor, onward_goals: Tensor, pay: Pay
+    ) -> dict[str, Tensor]:
+        """The arguments of `formulas.switching_advantage`. The task's policy has `goals`, and then `onward_goals`."""
+        there = Members.of_centres(subgoals)
+        return {
+            "seeking_from_state": pay(self(states, subgoals), subgoals),
+            "seeking_from_subgoal": pay(self(there, subgoals), subgoals),
+            "task_from_state": pay(self(states, goals), goals),
+            "task_from_subgoal": pay(self(there, onward_goals), onward_goals),
+            "reach": self.reach(states, subgoals),
+        }
+
+
+class HighLevel(nn.Module):
+    """A distribution over cells. It sees `B(s)`, and the task as `log V(w) - log V(s)` for each cell `w`."""
+
+    def __init__(self, d: int) -> None:
+        super().__init__()
+        self.logits, self.value_weight = nn.Parameter(torch.zeros(d, d)), nn.Parameter(torch.zeros(()))
+
+    def inherit(self, old: HighLevel, origins: Tensor) -> None:
+        self.logits.data, self.value_weight.data = old.logits.data[origins][:, origins], old.value_weight.data
+
+    def forward(self, measure: CellMeasure, states: Members, goals: Tensor) -> Tensor:
+        """Logits, (n, d). The state's own cell is never a subgoal: staying put has the best advantage there is."""
+        onward = measure.table().T[goals]
+        here = (onward.gather(1, states.cells) * states.shares).sum(1, keepdim=True)
+        progress = (here - onward).clamp(-_MOST_PROGRESS, _MOST_PROGRESS)
+        logits = _LOGIT_GAIN * (_rows(self.logits, states) + self.value_weight * progress / 4)
+        return logits.scatter(1, states.cells[:, :1], _NEVER)
+
+
+class FiniteLowLevel(nn.Module):
+    """The logits of each action, for each pair of a finite state and a subgoal."""
+
+    def __init__(self, d: int, n_actions: int) -> None:
+        super().__init__()
+        self.logits = nn.Parameter(torch.zeros(d, n_actions, d))
+
+    def inherit(self, old: FiniteLowLevel, origins: Tensor) -> None:
+        self.logits.data = old.logits.data[origins][:, :, origins]
+
+    def forward(self, cells: Tensor) -> Tensor:
+        """(n, actions, d)."""
+        return _LOGIT_GAIN * self.logits.index_select(0, cells)
+
+    def of_arrays(self, cells: np.ndarray, subgoals: np.ndarray) -> np.ndarray:
+        return _LOGIT_GAIN * self.logits.numpy(force=True)[cells, :, subgoals]

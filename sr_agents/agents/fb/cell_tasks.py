@@ -1,0 +1,238 @@
+"""A task over cells: which goal's policy serves it from each cell, and the subgoal that the high level then gives.
+
+Nothing is solved or iterated. Each answer is read off `F` and the high level when it is first asked for, and kept.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.spatial.distance import cdist
+from torch import Tensor
+
+from sr_agents import formulas
+from sr_agents.agents.fb.cell_networks import CellMeasure, HighLevel
+from sr_agents.agents.fb.partition import Members
+from sr_agents.agents.parts.cell_rewards import CellRewards
+from sr_agents.agents.parts.cells import Cells
+
+#: A mode of the high level is those of its likeliest cells that lie in one direction, up to this cosine.
+_N_LIKELIEST, _MODE_COSINE = 8, 0.7
+#: A detour must save this share of the penalties ahead, and this share of one TD step in the worst of them.
+_LEAST_SAVING = 0.25
+_N_NEIGHBOURS, _LEAST_CHANCE = 12, 1e-3
+_ENTRIES_PER_CHUNK = 2**19
+
+
+class Memo:
+    """`function(keys)`, a tuple of arrays with a row for each key below `size`, computed once for each key."""
+
+    def __init__(self, size: int, chunk: int, function: Callable[[np.ndarray], tuple[np.ndarray, ...]]) -> None:
+        self._known, self._chunk, self._function = np.zeros(size, bool), max(chunk, 1), function
+        self._columns: list[np.ndarray] = []
+
+    def __getitem__(self, keys: np.ndarray) -> list[np.ndarray]:
+        known = self._known.take(keys)
+        if np.count_nonzero(known) < len(keys) or not self._columns:
+            missing = np.unique(keys[~known]) if len(keys) else np.zeros(1, int)
+            for part in np.split(missing, range(self._chunk, len(missing), self._chunk)):
+                with torch.no_grad():
+                    found = self._function(part)
+                self._columns = self._columns or [np.empty((len(self._known), *a.shape[1:]), a.dtype) for a in found]
+                for column, values in zip(self._columns, found, strict=True):
+                    column[part] = values
+                self._known[part] = True
+        return [column.take(keys, 0) for column in self._columns]
+
+
+class CellTask:
+    """What goals and rewards share. `high_level` is None where it is switched off."""
+
+    #: What a step pays beside what `pay` says.
+    offset = 0.0
+
+    def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None) -> None:
+        self.cells, self.measure, self.high_level, self.d = cells, measure, high_level, len(cells)
+        self._subgoals = Memo(self.d**2, _ENTRIES_PER_CHUNK // self.d, self._find_subgoals)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.measure.cell_times.device)
+
+    def targets(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From the cells `here`: the cell where the task ends, the one to reach first, and the point where it ends."""
+        raise NotImplementedError
+
+    def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
+        """The task's reward for a mean step, given `F` (n, d + 1) of the policies for `goals` (n,)."""
+        raise NotImplementedError
+
+    def rewards(self, states: Members) -> Tensor:
+        """The task's reward for passing each state."""
+        raise NotImplementedError
+
+    def guide(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """From the cells `here`: the subgoal's cell and its point, and the cell and the point where the task ends."""
+        ends, first, spots = self.targets(here)
+        subgoals, aims = self._subgoals[here * self.d + first]
+        return subgoals, aims, ends, spots
+
+    def _find_subgoals(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cells, (here, goals) = self.cells, np.divmod(pairs, self.d)
+        goals = self._nearest_reachable(here, goals)
+        subgoals, aims = goals, cells.points[goals]
+        if self.high_level is not None:
+            logits = self.high_level(self.measure, Members.of_centres(self.tensor(here)), self.tensor(goals))
+            chances = logits.softmax(1).numpy(force=True)
+            if cells.is_exact:
+                subgoals = chances.argmax(1)
+                aims = cells.points[subgoals]
+            else:
+                uphill = chances * self._leads_uphill(here, goals)
+                chances = np.where(uphill.max(1, keepdims=True) > _LEAST_CHANCE, uphill, chances)
+                subgoals, aims = _likeliest_mode(chances, cells, here)
+            arrived = (here == goals) | (subgoals == goals)
+            subgoals, aims = np.where(arrived, goals, subgoals), np.where(arrived[:, None], cells.points[goals], aims)
+        return subgoals, cells.past_edges(subgoals, aims, cells.points[here]).astype(np.float32)
+
+    def _leads_uphill(self, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """(n, d) whether the next cell on the straight line to each has a higher value than `here`.
+
+        Where two routes are equally long, neighbours could otherwise send the agent past each other for ever.
+        """
+        points, times = self.cells.points, self._times
+        distinct, numbers = np.unique(here, return_inverse=True)
+        lines = _unit(points - points[distinct, None])
+        _, around = self.cells.around(points[distinct], _N_NEIGHBOURS + 1)
+        offsets = points[around] - points[distinct, None]
+        # A line leaves its cell by the bisector that it meets first.
+        soonness = lines @ offsets.mT / np.vecdot(offsets, offsets).clip(1e-6)[:, None]
+        following = np.take_along_axis(around, soonness.argmax(2), 1)[numbers]
+        return (times[following, goals[:, None]] < times[here, goals][:, None]) | self.cells.is_edge
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        return self.measure.table().numpy(force=True)
+
+    @cached_property
+    def reachable(self) -> np.ndarray:
+        """(d, d) whether the measure shows a way from each cell to each."""
+        return self.measure.reaches(self.measure.table()).numpy(force=True)
+
+    def _nearest_reachable(self, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        cells, cut_off, goals = self.cells, ~self.reachable[here, goals], goals.copy()
+        gaps = cdist(cells.points[goals[cut_off]], cells.points)
+        goals[cut_off] = np.where(self.reachable[here[cut_off]] & ~cells.is_edge, gaps, np.inf).argmin(1)
+        return goals
+
+
+def _likeliest_mode(chances: np.ndarray, cells: Cells, here: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Its likeliest cell, and its mean point. The mean of all subgoals would lie in the wall between two routes."""
+    rows, likeliest = np.arange(len(here)), np.argsort(-chances, 1)[:, :_N_LIKELIEST]
+    chances, points, is_edge = chances[rows[:, None], likeliest], cells.points[likeliest], cells.is_edge[likeliest]
+    directions = _unit(points - cells.points[here, None])
+    modes = chances[:, None] * (directions @ directions.mT > _MODE_COSINE) * (is_edge[:, None] == is_edge[..., None])
+    mode = modes[rows, modes.sum(2).argmax(1)]
+    return likeliest[rows, mode.argmax(1)], np.vecmat(mode, points) / mode.sum(1, keepdims=True).clip(1e-30)
+
+
+def _unit(offsets: np.ndarray) -> np.ndarray:
+    return offsets / np.linalg.norm(offsets, axis=-1, keepdims=True).clip(1e-6)
+
+
+class Goals(CellTask):
+    """A goal for each row, or one for all. It pays 1 for each step in its cell."""
+
+    def __init__(
+        self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, goals: np.ndarray, points: np.ndarray
+    ) -> None:
+        super().__init__(cells, measure, high_level)
+        self.goals, self.points, self.ends = goals, points, cells.locate(goals, points)
+
+    def targets(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ends = self.ends if len(self.ends) == len(here) else self.ends.repeat(len(here))
+        return ends, ends, self.points
+
+    def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
+        return forward.gather(1, self.tensor(self.ends).expand(len(forward))[:, None])[:, 0]
+
+    def rewards(self, states: Members) -> Tensor:
+        return self.pay(states.dense(self.d), states.cells[:, 0])
+
+
+class Reward(CellTask):
+    """From each cell, the best of the goal policies (GPI; Barreto et al. 2017), with one switch to avoid penalties."""
+
+    def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
+        super().__init__(cells, measure, high_level)
+        self.paid, usual = paid, float(np.median(paid.passing))
+        # Where nothing terminates a constant changes no behaviour, and in float32 it would drown the rest.
+        self.offset = 0.0 if measure.terminates else usual
+        self._usual = usual - self.offset
+        self._passing = self.tensor(np.r_[paid.passing - self.offset, 0].astype(np.float32))
+        self._holding = self.tensor((paid.holding - self.offset).astype(np.float32))
+        self._penalties = self.tensor(np.r_[(paid.passing - usual).clip(max=0), 0].astype(np.float32))
+        self._targets = Memo(self.d, 1, self._find_targets)
+        self._onward = Memo(self.d, 1, self._find_onward)
+
+    def targets(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ends, first = self._targets[here]
+        return ends, first, self.paid.spots.take(ends, 0)
+
+    def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
+        at_goal = forward.gather(1, goals[:, None])[:, 0]
+        return forward @ self._passing + at_goal * (self._holding - self._passing[:-1])[goals]
+
+    def rewards(self, states: Members) -> Tensor:
+        return (self._passing[states.cells] * states.shares).sum(1)
+
+    @cached_property
+    def _every(self) -> Tensor:
+        return self.tensor(np.arange(self.d))
+
+    @cached_property
+    def _at_rest(self) -> Tensor:
+        """The penalties of each goal's policy, from that goal on."""
+        return self.measure(Members.of_centres(self._every), self._every) @ self._penalties
+
+    def _find_onward(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From every cell: the share of the future spent at `goal`, and the penalties on the way."""
+        forward = self.measure(Members.of_centres(self._every), self.tensor(goal).expand(self.d))
+        return forward[:, goal.item()].numpy(force=True)[None], (forward @ self._penalties).numpy(force=True)[None]
+
+    def _find_targets(self, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        here, measure = cell.item(), self.measure
+        forward = measure(Members.of_centres(self.tensor(cell).expand(self.d)), self._every)
+        at_goal, holding = forward.diagonal(), self._holding
+        # A goal gets no credit for better cells beside it, where ties decide whether its policy really goes.
+        caps = torch.where(measure.terminal, torch.inf, holding.maximum(holding.new_tensor(self._usual)))
+        passing = self._passing.minimum(caps[:, None])
+        passing[:, -1] = 0
+        values = (forward * passing).sum(1) + at_goal * (holding - passing.diagonal())
+        values, penalties = values.numpy(force=True), (forward @ self._penalties).numpy(force=True)
+        values[~self.reachable[here] | self.cells.brink] = -np.inf
+        best = end = first = int(values.argmax())
+        if self.high_level is not None and self._penalties.any():
+            most = values[best]
+            for goal in {best, int((values - penalties).argmax())}:
+                gains = self._gains_of_detours(here, goal, penalties)
+                least = _LEAST_SAVING * max(-penalties[goal], measure.log_discount * float(self._penalties.min()))
+                if gains.max() > least and values[goal] + gains.max() > most:
+                    end, first, most = goal, int(gains.argmax()), values[goal] + gains.max()
+        return np.array([end]), np.array([first])
+
+    def _gains_of_detours(self, here: int, goal: int, penalties: np.ndarray) -> np.ndarray:
+        """The switching advantage of every cell, counting only the goal's reward and the `penalties` to each cell."""
+        (at_goal,), (onward,) = self._onward[np.array([goal])]
+        reach = self.measure.discount(self.measure.table()[here]).numpy(force=True)
+        saved = formulas.switching_advantage(
+            seeking_from_state=penalties,
+            seeking_from_subgoal=self._at_rest.numpy(force=True),
+            task_from_state=np.full(self.d, penalties[goal]),
+            task_from_subgoal=onward,
+            reach=reach,
+        )
+        # No switch reaches the goal sooner than the goal's own policy, whatever the errors of `F` say.
+        delay = (at_goal[here] - reach * at_goal).clip(0) * abs(float(self._holding[goal]) - self._usual)
+        usable = self.reachable[here] & self.reachable[:, goal] & ~self.cells.is_edge & (np.arange(self.d) != here)
+        return np.where(usable, saved - delay, -np.inf)

@@ -1,0 +1,182 @@
+"""The fixed backward map: `B` is soft membership of cells, and the data is read once as walks among them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from sr_agents.agents.parts.cells import STATES_PER_CELL, Cells, spread
+from sr_agents.agents.parts.embedding import Embedding, slow_projection
+from sr_agents.agents.parts.motion import Motion, coasting_share, is_carried_along
+from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.distinct import distinct_states
+from sr_agents.data.sampling import Sampler
+from sr_agents.networks import Whitener
+
+#: The tables of `F` grow with the square of this.
+MAX_CELLS = 1024
+_FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
+_CELLS_PER_PATCH = 0.6
+_LONGEST_TD_STEP = 16
+_N_MEMBERS, _SHARPNESS = 4, 1.3
+#: A stretch that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
+_LEAST_TRAVEL = 0.4
+
+
+class Members(NamedTuple):
+    """The entries of `B` that are not zero: each state's cells, nearest first, and their shares, both (n, m)."""
+
+    cells: Tensor
+    shares: Tensor
+
+    @classmethod
+    def of_centres(cls, cells: Tensor) -> Members:
+        return cls(cells[:, None], torch.ones(len(cells), 1, device=cells.device))
+
+    def dense(self, d: int) -> Tensor:
+        """`B`, (n, d)."""
+        return self.shares.new_zeros(len(self.cells), d).scatter_add_(1, self.cells, self.shares)
+
+
+def members_of(cells: Cells, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The arrays of `Members`."""
+    if cells.is_exact:
+        return cells.locate(observations, points)[:, None], np.ones((len(points), 1), np.float32)
+    gaps, nearest = cells.around(points, _N_MEMBERS)
+    # The clip keeps a far cell's share from becoming subnormal, which is slow.
+    closeness = np.exp((_SHARPNESS * (gaps[:, :1] ** 2 - gaps**2) / cells.spacing**2).clip(-30))
+    return nearest, (closeness / closeness.sum(1, keepdims=True)).astype(np.float32)
+
+
+def finite_states(data: Dataset, actions: ActionCodec, most: int) -> np.ndarray | None:
+    """The distinct states, if the data keeps revisiting at most that many, with Discrete actions."""
+    distinct = distinct_states(data.states) if actions.discrete else None
+    return distinct[0] if distinct is not None and len(distinct[0]) <= most else None
+
+
+def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionCodec) -> bool:
+    """Whether the agent can be steered from patch to patch of the slow coordinates."""
+    if finite_states(data, actions, len(data.states)) is not None:
+        return False
+    found = Partition(data, Embedding(Whitener(observations)), actions, _FEWEST_CELLS, None, np.random.default_rng(0))
+    # A body that coasts needs a space that is wide beside its stopping distance.
+    has_room = found.coasting < 0.5 or found.n_steps >= _LONGEST_TD_STEP / 2
+    return has_room and not is_carried_along(data, found.coasting, found.cells.holdable[~found.cells.terminal])
+
+
+class Partition:
+    """Cells for some data: one for each of a few finite states, or else k-means patches of the slow coordinates."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        embedding: Embedding,
+        actions: ActionCodec,
+        n_cells: int | None,
+        n_steps: int | None,
+        rng: np.random.Generator,
+    ) -> None:
+        """It also fits `embedding`."""
+        before, after = embedding.whitened_steps(data, rng)
+        embedding.set_projection(slow_projection(before, after).astype(np.float32), before)
+        points, states = embedding(data.states), finite_states(data, actions, n_cells or MAX_CELLS)
+        if states is not None:
+            self.cells, self.n_steps, self.coasting = _exact_cells(data, states, embedding(states)), 1, 0.0
+            return
+        motion, self.coasting = Motion(data, points), coasting_share(data, points, actions)
+        extent = float(np.sqrt(points[:: len(points) // 100_000 + 1].var(0).sum()))
+        self.n_steps = n_steps or int(np.clip(round(extent / 2), 1, _LONGEST_TD_STEP))
+        self.cells = _patches(data, motion, n_cells, self.n_steps, rng)
+
+
+def _exact_cells(data: Dataset, states: np.ndarray, points: np.ndarray) -> Cells:
+    none = np.zeros(len(states), bool)
+    ids = Cells(states, points, none, none, none, look_ahead=0.0, spacing=0.0).find(data.states)
+    every = np.arange(len(states))
+    terminal = np.isin(every, ids[data.next_rows[data.terminated]]) & ~np.isin(every, ids[data.rows])
+    return Cells(states, points, terminal, none, ~terminal, look_ahead=0.0, spacing=0.0)
+
+
+def _patches(data: Dataset, motion: Motion, n_cells: int | None, n_steps: int, rng: np.random.Generator) -> Cells:
+    path, look_ahead = motion.path, motion.travel(n_steps)[0]
+    pool = np.flatnonzero(motion.brisk)
+    drawn = path[pool[:: len(pool) // 100_000 + 1]]
+    if n_cells is None:
+        wanted = _CELLS_PER_PATCH * len(np.unique(np.floor(drawn / look_ahead), axis=0))
+        n_cells = min(int(np.clip(wanted, _FEWEST_CELLS, _MOST_CHOSEN_CELLS)), len(pool) // STATES_PER_CELL)
+    chosen = spread(path, pool, n_cells, n_cells, rng, rounds=20)
+    gaps, cell = KDTree(path[chosen]).query(path)
+    spacing = max(2 * float(np.median(gaps[pool])), 1.0)
+    chosen = motion.with_edge_cells(chosen, cell, 1, len(chosen) // 8 + 4, rng)
+    terminal = motion.is_end[chosen]
+    flags = (terminal, motion.jumps[chosen], motion.holdable(cell, len(chosen)) | terminal)
+    return Cells(data.states[motion.rows[chosen]], path[chosen], *flags, look_ahead=look_ahead, spacing=spacing)
+
+
+class Stretches(NamedTuple):
+    """A batch of stretches of the data. None runs past a termination or into a jump, and a jump is one by itself."""
+
+    start: Members
+    end: Members
+    #: How many transitions each has, whether the last one terminates, and whether it is a jump.
+    steps: Tensor
+    terminated: Tensor
+    by_chance: Tensor
+    #: The cells that each is in at a few evenly spaced steps, and those steps, both (n, 4).
+    passed: Tensor
+    passed_at: Tensor
+    #: The first action, where states are finite.
+    actions: Tensor
+
+
+class Walks:
+    """`B` of every state of the data, in time order, on the device that trains."""
+
+    def __init__(
+        self, data: Dataset, points: np.ndarray, cells: Cells, actions: ActionCodec, n_steps: int, device: torch.device
+    ) -> None:
+        motion = Motion(data, points)
+        path, places = motion.path, np.arange(len(motion.path))
+        nearest, shares = (part[motion.rows] for part in members_of(cells, data.states, points))
+        jumps, taken = motion.jumps & (not cells.is_exact), np.zeros(len(path), np.int64)
+        if cells.is_exact:
+            taken[motion.linked] = actions.encode(data.actions[data.time_order()])
+        else:
+            for members, own in ((motion.is_end, cells.terminal), (jumps, cells.brink)):
+                if members.any() and own.any():
+                    nearest[members] = np.flatnonzero(own)[KDTree(cells.points[own]).query(path[members])[1], None]
+        halts = np.flatnonzero(~motion.linked | jumps)
+        last = np.where(jumps, places + 1, halts[np.searchsorted(halts, places)])
+        starts = places[motion.linked]
+        ends = np.minimum(starts + n_steps, last[starts])
+        if not cells.is_exact:
+            speeds = np.linalg.norm(path[ends] - path[starts], axis=1) / (ends - starts)
+            travels = (speeds >= _LEAST_TRAVEL * cells.look_ahead / n_steps) | motion.is_end[ends]
+            starts, ends = (starts[travels], ends[travels]) if travels.any() else (starts, ends)
+        starts = starts.repeat(_repeats(nearest[starts, 0], nearest[ends, 0], jumps[starts], len(cells)))
+        columns = (starts, last, nearest, shares, motion.is_end, jumps, taken)
+        self._starts, self._last, self._cells, self._shares, *self._others = (
+            torch.from_numpy(column).to(device) for column in columns
+        )
+
+    def sample(self, sampler: Sampler, steps: Tensor) -> Stretches:
+        """A stretch of up to each of `steps`, from cells drawn about evenly."""
+        first = self._starts[sampler.below(len(self._starts), len(steps))]
+        last, (is_end, jumps, actions) = torch.minimum(first + steps, self._last[first]), self._others
+        start, end = (Members(self._cells[places], self._shares[places]) for places in (first, last))
+        taken = last - first
+        passed_at = 1 + (taken[:, None] - 1) * torch.arange(1, 5, device=taken.device) // 4
+        passed = self._cells[first[:, None] + passed_at, 0]
+        return Stretches(start, end, taken, is_end[last], jumps[first], passed, passed_at, actions[first])
+
+
+def _repeats(origins: np.ndarray, arrivals: np.ndarray, by_chance: np.ndarray, d: int) -> np.ndarray:
+    """How often to draw each stretch. A dead end that the data seldom turns into needs as good a value as a highway."""
+    leaving, entering, turning = (
+        np.bincount(each)[each] * d / len(each) for each in (origins, arrivals, origins * d + arrivals)
+    )
+    traffic = np.where(by_chance, leaving, np.minimum.reduce([leaving, entering, np.sqrt(turning)]))
+    return np.ceil(1 / traffic).astype(int)
