@@ -23,7 +23,7 @@ Location = str | os.PathLike[str] | io.BufferedIOBase
 
 
 def _name_the_representation(contents: dict[str, Any]) -> None:
-    if contents.get("agent") == "FBPiSwitch":
+    if contents.get("agent") in ("FB", "FBPiSwitch"):
         contents["arguments"]["representation"] = "learned"
 
 

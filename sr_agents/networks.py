@@ -267,3 +267,11 @@ class Actor(nn.Module):
         if self.discrete:
             return (outputs if rng is None else outputs + rng.gumbel(size=outputs.shape)).argmax(1)
         return outputs if rng is None else outputs + self.NOISE * rng.standard_normal(outputs.shape, np.float32)
+
+
+def epsilon_greedy(values: np.ndarray, epsilon: float, rng: np.random.Generator | None) -> np.ndarray:
+    """The best action by `values` (n, actions) or, given `rng`, a random one with the chance `epsilon`."""
+    best = values.argmax(1)
+    if rng is None:
+        return best
+    return np.where(rng.random(len(best)) < epsilon, rng.integers(values.shape[1], size=len(best)), best)

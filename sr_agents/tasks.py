@@ -15,6 +15,9 @@ MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 64 * 2**20
 #: Larger observations are pictures, where a grid over two entries says little.
 _MAX_GRIDDED_BYTES = 1024
+PREFERS_TO_END = (
+    "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
+)
 OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
 

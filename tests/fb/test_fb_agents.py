@@ -1,6 +1,6 @@
 """What FB and FBPiSwitch compute, against calculations on paper and exact tabular answers."""
 
-from functools import cache
+from functools import cache, partialmethod
 
 import gymnasium as gym
 import numpy as np
@@ -17,9 +17,23 @@ from sr_agents.tabular.exact import optimal_policy, optimal_values, successor_ma
 from sr_agents.tabular.switching import switching_advantages
 
 SMALL = {"policy_kwargs": {"net_arch": [48, 48]}, "latent_dim": 8, "batch_size": 64, "gamma": 0.8, "seed": 0}
+LEARNED = SMALL | {"representation": "learned"}
 CORRIDOR = "#######\n#...#.#\n#.#...#\n#######"
 STATES = np.arange(8)
-both_agents = pytest.mark.parametrize("agent", [FB, FBPiSwitch])
+
+
+class LearnedFB(FB):
+    __init__ = partialmethod(FB.__init__, representation="learned")
+
+
+class LearnedSwitch(FBPiSwitch):
+    __init__ = partialmethod(FBPiSwitch.__init__, representation="learned")
+
+
+# The corridor has as many states as `latent_dim`, so by default each is a cell.
+both_agents = pytest.mark.parametrize("agent", [FB, FBPiSwitch, LearnedFB, LearnedSwitch])
+both_fbs = pytest.mark.parametrize("agent", [FB, LearnedFB])
+both_switches = pytest.mark.parametrize("agent", [FBPiSwitch, LearnedSwitch])
 
 
 def corridor():
@@ -64,7 +78,7 @@ def test_reward_counts_on_arrival_and_nothing_follows_a_termination(agent):
     env, data = chain([0.0, 2.0, 5.0])
     model = agent("MlpPolicy", env, **SMALL | {"gamma": 0.5}).learn_offline(data, 300)
     np.testing.assert_allclose(model.value([0, 1, 2]), [0.5 * 2 + 0.25 * 5, 2 + 0.5 * 5, 5], atol=0.2)
-    if agent is FB:
+    if issubclass(agent, FB):
         np.testing.assert_allclose(model.q_values([0, 1]), [[2 + 0.5 * 5] * 2, [5, 5]], atol=0.3)
     model.set_task(reward=lambda states: np.array([1.0, 0.0, 4.0])[states])
     np.testing.assert_allclose(model.value([0, 1, 2]), [1 + 0.25 * 4, 0.5 * 4, 4], atol=0.4)
@@ -111,13 +125,14 @@ def test_scaling_and_shifting_the_training_rewards_trains_the_same_networks(agen
 def test_successor_features_are_the_discounted_sum_of_the_features(agent):
     model, mdp = trained(agent).set_task(goal=2), corridor().unwrapped.transition_matrix()
     visits = successor_matrix(mdp, 0.8, actions_of(model))
-    exact = (mdp @ visits if agent is FB else visits) @ model.features(STATES)
+    exact = (mdp @ visits if issubclass(agent, FB) else visits) @ model.features(STATES)
     assert np.linalg.norm(model.successor_features(STATES) - exact) < 0.3 * np.linalg.norm(exact)
     assert model.successor_features(3).shape == exact.shape[1:]
 
 
-def test_fbs_measure_approaches_the_exact_one_on_non_uniform_data():
-    model, mdp = trained(FB).set_task(goal=2), corridor().unwrapped.transition_matrix()
+@both_fbs
+def test_fbs_measure_approaches_the_exact_one_on_non_uniform_data(agent):
+    model, mdp = trained(agent).set_task(goal=2), corridor().unwrapped.transition_matrix()
     shares = np.bincount(corridor_data().next_observations) / len(corridor_data())
     assert shares.max() > 3 * shares.min()
     exact = mdp @ successor_matrix(mdp, 0.8, actions_of(model))
@@ -127,8 +142,9 @@ def test_fbs_measure_approaches_the_exact_one_on_non_uniform_data():
     np.testing.assert_allclose(model.q_values(STATES, np.ones(8, int)), model.q_values(STATES)[:, 1], rtol=1e-5)
 
 
-def test_fbs_reward_can_depend_on_the_action_or_on_the_state_left():
-    model, mdp = trained(FB), corridor().unwrapped.transition_matrix()
+@both_fbs
+def test_fbs_reward_can_depend_on_the_action_or_on_the_state_left(agent):
+    model, mdp = trained(agent), corridor().unwrapped.transition_matrix()
     for action in range(4):
         model.set_task(transition_reward=lambda _, taken, __, action=action: taken == action)
         assert (actions_of(model) == action).all()
@@ -137,18 +153,20 @@ def test_fbs_reward_can_depend_on_the_action_or_on_the_state_left():
     np.testing.assert_allclose(model.q_values(STATES).max(1), exact, atol=0.6)
 
 
-def test_cloning_keeps_fb_to_the_actions_in_the_data():
+@both_fbs
+def test_cloning_keeps_fb_to_the_actions_in_the_data(agent):
     rng = np.random.default_rng(0)
     sideways = Dataset.collect(corridor(), 1000, lambda _: rng.choice([1, 3]), seed=0)
-    model = FB("MlpPolicy", corridor(), **SMALL).learn_offline(sideways, 150)
+    model = agent("MlpPolicy", corridor(), **SMALL).learn_offline(sideways, 150)
     assert all(set(actions_of(model.set_task(goal=goal))) <= {1, 3} for goal in STATES)
     steady = Dataset.collect("Pendulum-v1", 400, lambda _: np.array([0.8], np.float32), seed=0)
     model = FB("MlpPolicy", "Pendulum-v1", **SMALL, bc_weight=100).learn_offline(steady, 150)
     np.testing.assert_allclose(model.predict(steady.states, deterministic=True)[0], 0.8, atol=0.2)
 
 
-def test_switching_terms_agree_with_the_exact_ones():
-    model, grid = trained(FBPiSwitch).set_task(goal=2), corridor().unwrapped
+@both_switches
+def test_switching_terms_agree_with_the_exact_ones(agent):
+    model, grid = trained(agent).set_task(goal=2), corridor().unwrapped
     mdp, rewards = grid.transition_matrix(), np.eye(8)[2]
     states, subgoals = np.divmod(np.arange(64), 8)
     reach = 0.8 ** cell_distances(grid.walls).ravel()
@@ -161,23 +179,27 @@ def test_switching_terms_agree_with_the_exact_ones():
         model.switching_advantage([0, 1], [0, 1, 2])
 
 
-def test_the_subgoal_lies_on_the_way_and_is_the_goal_with_no_high_level():
-    model, distances = trained(FBPiSwitch).set_task(goal=3), cell_distances(corridor().unwrapped.walls)
+@both_switches
+def test_the_subgoal_lies_on_the_way_and_is_the_goal_with_no_high_level(agent):
+    model, distances = trained(agent).set_task(goal=3), cell_distances(corridor().unwrapped.walls)
     assert (distances[model.subgoal(STATES), 3] < distances[STATES, 3])[STATES != 3].all()
     assert model.subgoal(4) != 3
     model.high_level = "none"
     assert (model.subgoal(STATES) == 3).all()
 
 
-def test_the_high_level_trains_later_and_leaves_the_rest_as_it_is():
-    model = FBPiSwitch("MlpPolicy", corridor(), high_level="none", **SMALL)
+@both_switches
+def test_the_high_level_trains_later_and_leaves_the_rest_as_it_is(agent):
+    model = agent("MlpPolicy", corridor(), high_level="none", **SMALL)
     with pytest.raises(ValueError, match="needs a trained low level"):
         model.learn_high_level(corridor_data())
     before = model.learn_offline(corridor_data(), 8).get_parameters()["policy"]
     with pytest.warns(UserWarning, match="learn_high_level"):
         model.high_level = "learned"
     after = model.learn_high_level(Dataset.collect(corridor(), 200, seed=1), 8).get_parameters()["policy"]
-    changed = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    changed = {
+        name.removeprefix("over_cells.").split(".")[0] for name in before if not torch.equal(before[name], after[name])
+    }
     assert changed == {"high_level", "tables"} and model.high_level == "learned"
 
 
@@ -191,7 +213,7 @@ def test_one_row_gets_the_action_that_a_large_batch_gives_it(agent, settings, en
 
 
 def test_the_learning_rate_is_annealed_within_each_stage():
-    model, rates = FBPiSwitch("MlpPolicy", corridor(), **SMALL, learning_rate=0.01, high_level_share=1 / 3), []
+    model, rates = FBPiSwitch("MlpPolicy", corridor(), **LEARNED, learning_rate=0.01, high_level_share=1 / 3), []
     model.learn_offline(corridor_data(), 12, lambda *_: not rates.append(model._run.learning_rate))
     np.testing.assert_allclose(rates, 0.01 * np.array([1, 1, 1, 1, 1, 0.75, 0.5, 0.25, 1, 1, 1, 0.5]))
 
@@ -211,8 +233,9 @@ def test_bad_settings_are_refused_by_name(settings, message):
         FBPiSwitch("MlpPolicy", corridor(), **settings)
 
 
-def test_pictures_show_the_models_own_numbers_and_keep_its_task():
-    model, env = trained(FBPiSwitch).set_task(goal=1), corridor()
+@both_switches
+def test_pictures_show_the_models_own_numbers_and_keep_its_task(agent):
+    model, env = trained(agent).set_task(goal=1), corridor()
     (episode,) = far_grid_goals(model, env, 1)
     switching, projection = plot_switching(model, env, episode), plot_projection(model, env, lambda states: states % 3)
     assert model.task.goal == [1]

@@ -1,16 +1,19 @@
 """Forward-backward representations (Touati and Ollivier 2021)."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from sr_agents.agents.fb.base import LatentAgent
+from sr_agents.agents.fb.cells.greedy import MAX_STATES, GreedyLearner, GreedyPolicy
 from sr_agents.agents.fb.classic_learner import ActionLearner
 from sr_agents.agents.fb.classic_policy import ActionPolicy
-from sr_agents.agents.fb.policy import LatentPlan
 from sr_agents.agents.fb.settings import FBSettings
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.learner import Learner
+from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.data.dataset import Dataset
 
 
 class FB(LatentAgent):
@@ -23,47 +26,51 @@ class FB(LatentAgent):
 
     settings_class = FBSettings
     takes_transition_rewards = True
-    policy: ActionPolicy
+    max_finite_states = MAX_STATES
+    policy: ActionPolicy | GreedyPolicy
 
-    def _build(self, blueprint: Blueprint) -> tuple[ActionPolicy, ActionLearner]:
-        policy = ActionPolicy(blueprint, self.settings).to(blueprint.device)
+    def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
+        settings = self._settings_to_build_by()
+        if settings.representation == "cells":
+            greedy = GreedyPolicy(blueprint, settings).to(blueprint.device)
+            return greedy, GreedyLearner(greedy)
+        policy = ActionPolicy(blueprint, settings).to(blueprint.device)
         return policy, ActionLearner(policy)
+
+    def _kind_for_many_states(self, data: Dataset) -> str:
+        if self.settings.representation == "cells":
+            raise ValueError(
+                f"FB has cells only for Discrete actions and up to {self._most_states} distinct states; "
+                "leave representation out, or use FBPiSwitch."
+            )
+        return "learned"
 
     def q_values(self, observation: Any, action: Any = None) -> np.ndarray:
         """The current task's return after `action`, from the first arrival on.
 
         With no `action`, it is for every discrete action, (..., actions), or for the policy's own continuous one.
         """
-
-        def values(plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
-            return self.policy.values_of(plan, observations, self._after(plan, observations, action)).T
-
-        return self._query(values, observation)
+        return self._query_after(self.policy.q_values, observation, action)
 
     def successor_features(self, observation: Any, action: Any = None) -> np.ndarray:
         """The discounted sum of `features` from the first arrival on, (..., d). It takes actions as `q_values` does."""
-
-        def sums(plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
-            forward = self._after(plan, observations, action).movedim(-2, 0)
-            return self.policy.features_of(forward)[..., : self.policy.d]
-
-        return self._query(sums, observation)
+        return self._query_after(self.policy.successor_features, observation, action)
 
     def successor_density(self, observation: Any, targets: Any, action: Any = None) -> np.ndarray:
         """The discounted number of arrivals in each of `targets`, divided by its share of the data, (..., targets)."""
-        features = self.policy.features(self.blueprint.observations.encode(targets, "targets array")[0])
+        targets, _ = self.blueprint.observations.encode(targets, "targets array")
+        return self._query_after(partial(self.policy.successor_density, targets=targets), observation, action)
 
-        def density(plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
-            forward = self._after(plan, observations, action).movedim(-2, 0)[..., : self.policy.d]
-            return self.policy.d * forward.numpy(force=True) @ features.T
+    def _query_after(self, function: Callable[..., np.ndarray], observation: Any, action: Any) -> np.ndarray:
+        def after(plan: Any, observations: np.ndarray) -> np.ndarray:
+            if action is None:
+                return function(plan, observations, None)
+            codec = self.blueprint.actions
+            actions, _ = codec.field.encode(action, "action")
+            if len(actions) != len(observations):
+                raise ValueError(
+                    f"There are {len(actions)} actions for {len(observations)} observations; give one each."
+                )
+            return function(plan, observations, codec.encode(actions))
 
-        return self._query(density, observation)
-
-    def _after(self, plan: LatentPlan, observations: np.ndarray, action: Any) -> torch.Tensor:
-        if action is None:
-            return self.policy.after(plan, observations, None)
-        codec = self.blueprint.actions
-        actions, _ = codec.field.encode(action, "action")
-        if len(actions) != len(observations):
-            raise ValueError(f"There are {len(actions)} actions for {len(observations)} observations; give one each.")
-        return self.policy.after(plan, observations, codec.encode(actions))
+        return self._query(after, observation)

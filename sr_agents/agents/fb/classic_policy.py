@@ -12,7 +12,7 @@ from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentAc
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.policy import Blueprint
-from sr_agents.networks import Actor
+from sr_agents.networks import Actor, epsilon_greedy
 from sr_agents.tasks import RewardTask
 
 #: A discrete action is penalised once the data takes it less than `e^-this` times as often as its favourite.
@@ -87,11 +87,7 @@ class ActionPolicy(LatentPolicy):
         outputs = self.run.in_chunks(self._means_or_values, self.acting_inputs(plan, observations))
         if not self.discrete:
             return self.actor.choose(outputs, rng)
-        actions = outputs.argmax(1)
-        if rng is None:
-            return actions
-        random = rng.random(len(actions)) < self.settings.exploration_final_eps
-        return np.where(random, self.blueprint.actions.sample(len(actions), rng), actions)
+        return epsilon_greedy(outputs, self.settings.exploration_final_eps, rng)
 
     def _means_or_values(self, inputs: np.ndarray) -> np.ndarray:
         actor, forward_map = self.actor, self.forward_map
@@ -104,7 +100,19 @@ class ActionPolicy(LatentPolicy):
             values = self.less_rarity(values, self.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
         return values
 
-    def after(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> Tensor:
+    def q_values(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
+        return self.values_of(plan, observations, self._after(plan, observations, actions)).T
+
+    def successor_features(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
+        return self.features_of(self._after(plan, observations, actions).movedim(-2, 0))[..., : self.d]
+
+    def successor_density(
+        self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None, targets: np.ndarray
+    ) -> np.ndarray:
+        forward = self._after(plan, observations, actions).movedim(-2, 0)[..., : self.d]
+        return self.d * forward.numpy(force=True) @ self.features(targets).T
+
+    def _after(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> Tensor:
         """`F` (..., n, size) after `actions`. With none: after each discrete action, or after the policy's own."""
         states, latents = self.encode(observations), plan.latents.expand(len(observations), -1)
         if actions is not None:

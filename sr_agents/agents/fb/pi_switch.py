@@ -1,23 +1,22 @@
 """FB π-Switch (Stojanovic and Proutiere 2026, arXiv:2605.13207)."""
 
 import warnings
-from copy import copy
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from sr_agents import formulas
-from sr_agents.agents import persistence
 from sr_agents.agents.fb.base import LatentAgent
-from sr_agents.agents.fb.cell_learner import CellLearner
-from sr_agents.agents.fb.cell_policy import CellPolicy
+from sr_agents.agents.fb.cells.partition import patches_suit
+from sr_agents.agents.fb.cells.switch_learner import CellSwitchLearner
+from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.paper import PaperLearner
-from sr_agents.agents.fb.partition import MAX_CELLS, finite_states, patches_suit
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.fb.switch_learner import CpuLearner, TwoStageLearner
 from sr_agents.agents.fb.switch_policy import SwitchPolicy
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.learner import Learner
+from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.data.dataset import Dataset
 
 
@@ -30,64 +29,21 @@ class FBPiSwitch(LatentAgent):
     """
 
     settings_class = FBPiSwitchSettings
-    policy: SwitchPolicy | CellPolicy
-    learner: TwoStageLearner | CellLearner
-    #: The settings that finite data filled in, as they were.
-    _before_choice: dict[str, Any] | None = None
+    policy: SwitchPolicy | CellSwitchPolicy
+    learner: TwoStageLearner | CellSwitchLearner
 
-    def _build(self, blueprint: Blueprint) -> tuple[SwitchPolicy | CellPolicy, TwoStageLearner | CellLearner]:
-        settings = self.settings
-        if settings.representation == "learned" or settings.recipe == "paper":
-            settings.decide("learned", blueprint.actions)
-        elif settings.is_undecided:  # this one stands in until there is data to choose by
-            (settings := copy(settings)).decide("learned", blueprint.actions)
-        else:
-            settings.decide("patches", blueprint.actions)
-            over_cells = CellPolicy(blueprint, settings).to(blueprint.device)
-            return over_cells, CellLearner(over_cells)
+    def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
+        settings = self._settings_to_build_by()
+        if settings.representation == "cells":
+            over_cells = CellSwitchPolicy(blueprint, settings).to(blueprint.device)
+            return over_cells, CellSwitchLearner(over_cells)
         policy = SwitchPolicy(blueprint, settings).to(blueprint.device)
         return policy, PaperLearner(policy) if settings.recipe == "paper" else CpuLearner(policy)
 
-    def _adapt_to(self, data: Dataset) -> None:
-        settings, actions = self.settings, self.blueprint.actions
-        most = MAX_CELLS if settings.latent_dim == "auto" else min(settings.latent_dim, MAX_CELLS)
-        if self._before_choice and finite_states(data, actions, most) is None:
-            # The states have come to outnumber the cells that they may have.
-            vars(settings).update(self._before_choice)
-        if not settings.is_undecided:
-            return
-        if finite_states(data, actions, most) is not None:
-            if settings.representation == "auto":
-                self._before_choice = {
-                    name: getattr(settings, name) for name in ("representation", "policy_kwargs", *settings.left_open)
-                }
-            self._choose("states")
-        else:
-            self._before_choice = None
-            suits = settings.representation == "cells" or patches_suit(data, self.blueprint.observations, actions)
-            self._choose("patches" if suits else "learned")
-
-    def _choose(self, kind: str) -> None:
-        self.settings.decide(kind, self.blueprint.actions)
-        if kind != "learned" and (unused := self.settings.only_for_learned):
-            warnings.warn(
-                f"Cells have no use for {', '.join(unused)}; leave it out, or pass representation='learned'.",
-                stacklevel=4,
-            )
-        if self.verbose:
-            print(f"Using representation={self.settings.representation!r}")
-        self._rebuild()
-
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
-    ) -> None:
-        if self.settings.is_undecided:
-            weights = persistence.parameters_in(load_path_or_dict).get("policy", {})
-            if "over_cells.measure.cell_times" in weights:
-                self._choose("states" if "over_cells.actions.logits" in weights else "patches")
-            elif float(weights.get("tables.gamma", 0)) and "covariance" in weights:
-                self._choose("learned")
-        super().set_parameters(load_path_or_dict, exact_match, device)
+    def _kind_for_many_states(self, data: Dataset) -> str:
+        observations, actions = self.blueprint.observations, self.blueprint.actions
+        suits = self.settings.representation == "cells" or patches_suit(data, observations, actions)
+        return "patches" if suits else "learned"
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

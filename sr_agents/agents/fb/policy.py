@@ -18,7 +18,7 @@ from sr_agents.agents.fb.networks import BackwardMap, WavyEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.data.distinct import row_bytes
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks import PREFERS_TO_END, RewardTask
 
 #: Added to the diagonal of `C`, whose eigenvalues average 1.
 RIDGE = 1e-2
@@ -33,9 +33,6 @@ _LEAST_PEAK = 0.3
 _LEAST_GAIN = 0.03
 #: Two estimates of one reward's `z` have at least this cosine.
 _SAME_REWARD = 0.5
-_PREFERS_TO_END = (
-    "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
-)
 
 
 @dataclass
@@ -153,7 +150,7 @@ class LatentPolicy(Policy[LatentPlan]):
         else:
             peaks = _peaks(regressors[task.weights > 0, :d], weights, self.settings.n_peaks)
             plan.latents = self.leaned(latents, peaks, samples)
-            plan.concerns = (_PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()
+            plan.concerns = (PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()
         return plan
 
     @torch.no_grad()

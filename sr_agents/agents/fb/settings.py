@@ -6,24 +6,27 @@ from typing import Any, ClassVar, Self
 
 from torch import nn
 
-from sr_agents.agents.fb.partition import MAX_CELLS
+from sr_agents.agents.fb.cells.partition import MAX_CELLS
 from sr_agents.agents.parts.low_level import steering_net_arch
-from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.names import require_known
 
 
 @dataclass
 class LatentSettings(DeepSettings):
-    """What `FB` and `FBPiSwitch` share."""
+    """What `FB` and `FBPiSwitch` share. "auto" becomes a value from `CHOSEN` once the representation is known."""
 
     #: None becomes 0.98 for each TD step, when training first sees the data.
     gamma: Any = None
-    learning_rate: float | Schedule = 3e-3
+    #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
+    representation: str = "auto"
+    learning_rate: Any = "auto"
     #: A constant `learning_rate` falls towards zero over this last share of each stage. A schedule is used as it is.
-    annealing: float = 0.5
-    #: `d`, the length of `F`, `B` and `z`.
-    latent_dim: int = 64
+    annealing: Any = "auto"
+    batch_size: Any = "auto"
+    #: `d`, the length of `F`, `B` and `z`. Over cells, "auto" follows the ground that the data covers.
+    latent_dim: Any = "auto"
     #: Random sine waves that join an observation of up to 32 real numbers, if it moves slowly or keeps repeating.
     n_fourier_features: int = 64
     #: How many copies of `F` are trained and averaged.
@@ -43,8 +46,18 @@ class LatentSettings(DeepSettings):
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
 
     def __post_init__(self) -> None:
+        require_known("representation", self.representation, ("auto", "cells", "learned"))
+        if self.left_open:
+            stand_ins = {name: CHOSEN["learned"][name] for name in self.left_open}
+            self.policy_kwargs = replace(self, **stand_ins).policy_kwargs  # which checks the others
+        else:
+            self.check()
+
+    def check(self) -> None:
         super().__post_init__()
         self.require_whole("latent_dim", least=3)
+        if self.representation == "cells" and self.latent_dim > MAX_CELLS:
+            raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
         self.require_whole("batch_size", least=8)
         self.require_whole("n_heads", *(() if self.n_steps is None else ("n_steps",)))
         self.require_whole("n_peaks", "n_fourier_features", least=0)
@@ -52,6 +65,36 @@ class LatentSettings(DeepSettings):
         self.require_between("annealing", 0, 1)
         for name in ("orthonormality_weight", "smoothness_weight", "value_weight"):
             self.require_between(name, 0)
+
+    @property
+    def left_open(self) -> list[str]:
+        return [
+            name
+            for name in CHOSEN["learned"]
+            if isinstance(value := getattr(self, name, None), str) and value == "auto"
+        ]
+
+    @property
+    def is_undecided(self) -> bool:
+        if self.representation == "cells":
+            return any(name in CHOSEN["patches"] for name in self.left_open)
+        return self.representation == "auto"
+
+    @property
+    def only_for_learned(self) -> list[str]:
+        """The settings that were given and that cells do not use."""
+        return [name for name in _ONLY_FOR_LEARNED if getattr(self, name, None) != getattr(type(self), name, None)]
+
+    def decide(self, kind: str, actions: ActionCodec) -> None:
+        """Fill in the choices for `kind`, a key of `CHOSEN`."""
+        chosen = {name: value for name, value in CHOSEN[kind].items() if name in self.left_open}
+        if kind != "learned":
+            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
+            chosen["policy_kwargs"] = sizes | self.policy_kwargs
+        vars(self).update(vars(replace(self, representation="learned" if kind == "learned" else "cells", **chosen)))
+
+    def spelled_out(self) -> dict[str, Any]:
+        return dict(vars(self)) if self.is_undecided else super().spelled_out()
 
     def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
         if name != "gamma" or self.gamma is not None:
@@ -63,26 +106,17 @@ class FBSettings(LatentSettings):
     #: Offline: how strongly the policy keeps to the data's actions. 0 is plain FB. Online there is no such term.
     bc_weight: float = 0.3
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         self.require_between("bc_weight", 0)
 
 
 @dataclass
 class FBPiSwitchSettings(LatentSettings):
-    """A setting left at "auto" takes its value from `CHOSEN`, once the representation is known."""
-
     #: "paper" replaces the defaults by `PAPER_PRESET`. Settings given beside it still win.
     preset: str = "cpu"
     #: Whose losses and sampling: "cpu" or "paper".
     recipe: str = "cpu"
-    #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
-    representation: str = "auto"
-    #: Over cells, "auto" is a number that suits the ground that the data covers.
-    latent_dim: Any = "auto"
-    learning_rate: Any = "auto"
-    annealing: Any = "auto"
-    batch_size: Any = "auto"
     #: "learned" acts through a subgoal. "none" does not, and trains stage 1 only.
     high_level: str = "learned"
     #: What the high level trains on: the "exact" switching advantage, the authors' "proxy", or the "plain" V(w) - V(s).
@@ -100,13 +134,8 @@ class FBPiSwitchSettings(LatentSettings):
     #: Stage 2's share of the gradient steps of `learn_offline`.
     high_level_share: Any = "auto"
 
-    def __post_init__(self) -> None:
-        require_known("representation", self.representation, ("auto", "cells", "learned"))
-        if self.left_open:
-            replace(self, **{name: CHOSEN["learned"][name] for name in self.left_open})  # checks the others
-            self.policy_kwargs = dict(self.policy_kwargs or {})
-            return
-        super().__post_init__()
+    def check(self) -> None:
+        super().check()
         require_known("preset", self.preset, ("cpu", "paper"))
         require_known("recipe", self.recipe, ("cpu", "paper"))
         require_known("high_level", self.high_level, ("learned", "none"))
@@ -121,44 +150,20 @@ class FBPiSwitchSettings(LatentSettings):
             raise ValueError("The paper's recipe has one-step targets; leave n_steps out, or use recipe='cpu'.")
         if self.representation == "cells" and self.recipe == "paper":
             raise ValueError("The paper's recipe learns B; leave representation out, or use recipe='cpu'.")
-        if self.representation == "cells" and self.latent_dim > MAX_CELLS:
-            raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
-
-    @property
-    def left_open(self) -> list[str]:
-        return [name for name in CHOSEN["learned"] if isinstance(value := getattr(self, name), str) and value == "auto"]
-
-    @property
-    def is_undecided(self) -> bool:
-        return self.representation == "auto" or any(name in CHOSEN["patches"] for name in self.left_open)
-
-    @property
-    def only_for_learned(self) -> list[str]:
-        """The settings that were given and that cells do not use."""
-        return [name for name in _ONLY_FOR_LEARNED if getattr(self, name) != getattr(FBPiSwitchSettings, name)]
-
-    def decide(self, kind: str, actions: ActionCodec) -> None:
-        """Fill in the choices for `kind`, a key of `CHOSEN`."""
-        chosen = {name: value for name, value in CHOSEN[kind].items() if name in self.left_open}
-        if kind != "learned":
-            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
-            chosen["policy_kwargs"] = sizes | self.policy_kwargs
-        vars(self).update(vars(replace(self, representation="learned" if kind == "learned" else "cells", **chosen)))
-
-    def spelled_out(self) -> dict[str, Any]:
-        return dict(vars(self)) if self.is_undecided else super().spelled_out()
 
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
         if arguments.get("preset") == "paper":
             sizes = PAPER_PRESET["policy_kwargs"] | (arguments.get("policy_kwargs") or {})
             arguments = PAPER_PRESET | arguments | {"policy_kwargs": sizes}
+        if arguments.get("recipe") == "paper":
+            arguments = {"representation": "learned"} | arguments
         return super().of(arguments, agent)
 
 
 _ONLY_FOR_LEARNED = (
     *("n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight", "task_blend", "tau"),
-    "value_weight",
+    *("bc_weight", "value_weight"),
 )
 _OVER_CELLS = {"learning_rate": 6e-3, "annealing": 1.0, "batch_size": 512, "guidance": 1.0, "subgoal_steps": 1.0}
 #: What "auto" becomes: for a learned `B`, for cells that are patches, and for cells that are single states.
@@ -181,7 +186,6 @@ CHOSEN: dict[str, dict[str, Any]] = {
 #: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.
 PAPER_PRESET: dict[str, Any] = {
     "recipe": "paper",
-    "representation": "learned",
     "gamma": 0.99,
     "learning_rate": 3e-4,
     "annealing": 0.0,

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import linalg
 
+from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.dataset import Dataset
 from sr_agents.networks import Whitener
 
@@ -48,6 +50,23 @@ class Embedding:
         projection = self.projection if projection is None else projection
         starts = range(0, max(len(observations), 1), chunk)
         return np.concatenate([whiten(observations[start : start + chunk]) @ projection for start in starts])
+
+
+class EmbeddingPolicy[Plan](Policy[Plan]):
+    """A policy with an `Embedding`, which it saves."""
+
+    def __init__(self, blueprint: Blueprint, settings: DeepSettings) -> None:
+        super().__init__(blueprint)
+        self.encoder = blueprint.encoder(settings)
+        self.embedding = Embedding(self.encoder.whitener)
+
+    def tables(self) -> dict[str, np.ndarray]:
+        return {"projection": self.embedding.projection, "axes": self.embedding.axes}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        """Takes its own out of `tables`."""
+        if tables:
+            self.embedding.projection, self.embedding.axes = tables.pop("projection"), tables.pop("axes")
 
 
 def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.parts.embedding import MAX_COORDINATES, Embedding
-from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.parts.embedding import MAX_COORDINATES, EmbeddingPolicy
+from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
@@ -39,13 +39,11 @@ def steering_net_arch(actions: ActionCodec) -> list[int]:
     return [96 if actions.discrete or actions.size <= 2 else 160] * 3
 
 
-class SteeringPolicy[Plan](Policy[Plan]):
+class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
     """A policy that picks subgoals in slow coordinates, and leaves the way to each to `low_level`."""
 
     def __init__(self, blueprint: Blueprint, settings: DeepSettings) -> None:
-        super().__init__(blueprint)
-        self.encoder = blueprint.encoder(settings)
-        self.embedding = Embedding(self.encoder.whitener)
+        super().__init__(blueprint, settings)
         inputs = self.encoder.width + MAX_COORDINATES + 1
         self.low_level = Actor(inputs, blueprint.actions, settings.net_arch, settings.activation)
         #: How near the plan's end the agent goes limp, in slow coordinates.
@@ -112,14 +110,11 @@ class SteeringPolicy[Plan](Policy[Plan]):
         return advantage_weighted_loss(log_likelihood, progress - 1, temperature, _LOG_WEIGHT_CAP), progress
 
     def tables(self) -> dict[str, np.ndarray]:
-        embedding = self.embedding
-        return {"projection": embedding.projection, "axes": embedding.axes, "rest_radius": np.array(self.rest_radius)}
+        return super().tables() | {"rest_radius": np.array(self.rest_radius)}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        """Takes its own out of `tables`."""
-        if tables:
-            self.embedding.projection, self.embedding.axes = tables.pop("projection"), tables.pop("axes")
-            self.rest_radius = float(tables.pop("rest_radius"))
+        self.rest_radius = float(tables.pop("rest_radius", self.rest_radius))
+        super().set_tables(tables)
 
 
 def _bearing(offsets: Any) -> tuple[Any, Any]:

@@ -12,15 +12,15 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from sr_agents import formulas
-from sr_agents.agents.fb.cell_networks import CellMeasure, HighLevel
-from sr_agents.agents.fb.partition import Members
+from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
+from sr_agents.agents.fb.cells.partition import Members
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
 
 #: A mode of the high level is those of its likeliest cells that lie in one direction, up to this cosine.
 _N_LIKELIEST, _MODE_COSINE = 8, 0.7
 #: A detour must save this share of the penalties ahead, and this share of one TD step in the worst of them.
-_LEAST_SAVING = 0.25
+_LEAST_SAVING = 0.1
 _N_NEIGHBOURS, _LEAST_CHANCE = 12, 1e-3
 _ENTRIES_PER_CHUNK = 2**19
 
@@ -67,8 +67,8 @@ class CellTask:
         """The task's reward for a mean step, given `F` (n, d + 1) of the policies for `goals` (n,)."""
         raise NotImplementedError
 
-    def rewards(self, states: Members) -> Tensor:
-        """The task's reward for passing each state."""
+    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """The task's reward for passing each state, given the arrays of its `Members`."""
         raise NotImplementedError
 
     def guide(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -84,12 +84,11 @@ class CellTask:
         if self.high_level is not None:
             logits = self.high_level(self.measure, Members.of_centres(self.tensor(here)), self.tensor(goals))
             chances = logits.softmax(1).numpy(force=True)
+            uphill = chances * self._leads_uphill(here, goals)
+            chances = np.where(uphill.max(1, keepdims=True) > _LEAST_CHANCE, uphill, chances)
             if cells.is_exact:
-                subgoals = chances.argmax(1)
-                aims = cells.points[subgoals]
+                aims = cells.points[subgoals := chances.argmax(1)]
             else:
-                uphill = chances * self._leads_uphill(here, goals)
-                chances = np.where(uphill.max(1, keepdims=True) > _LEAST_CHANCE, uphill, chances)
                 subgoals, aims = _likeliest_mode(chances, cells, here)
             arrived = (here == goals) | (subgoals == goals)
             subgoals, aims = np.where(arrived, goals, subgoals), np.where(arrived[:, None], cells.points[goals], aims)
@@ -101,6 +100,8 @@ class CellTask:
         Where two routes are equally long, neighbours could otherwise send the agent past each other for ever.
         """
         points, times = self.cells.points, self._times
+        if self.cells.is_exact:
+            return times.T[goals] < times[here, goals][:, None]
         distinct, numbers = np.unique(here, return_inverse=True)
         lines = _unit(points - points[distinct, None])
         _, around = self.cells.around(points[distinct], _N_NEIGHBOURS + 1)
@@ -156,16 +157,27 @@ class Goals(CellTask):
     def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
         return forward.gather(1, self.tensor(self.ends).expand(len(forward))[:, None])[:, 0]
 
-    def rewards(self, states: Members) -> Tensor:
-        return self.pay(states.dense(self.d), states.cells[:, 0])
+    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return np.vecdot(cells == self.ends[:, None], shares, dtype=float)
 
 
-class Reward(CellTask):
-    """From each cell, the best of the goal policies (GPI; Barreto et al. 2017), with one switch to avoid penalties."""
+class PaidTask(CellTask):
+    """A reward, known in each cell."""
 
     def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
         super().__init__(cells, measure, high_level)
-        self.paid, usual = paid, float(np.median(paid.passing))
+        self.paid = paid
+
+    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        return np.vecdot(self.paid.passing[cells], shares)
+
+
+class Reward(PaidTask):
+    """From each cell, the best of the goal policies (GPI; Barreto et al. 2017), with one switch to avoid penalties."""
+
+    def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
+        super().__init__(cells, measure, high_level, paid)
+        usual = float(np.median(paid.passing))
         # Where nothing terminates a constant changes no behaviour, and in float32 it would drown the rest.
         self.offset = 0.0 if measure.terminates else usual
         self._usual = usual - self.offset
@@ -182,9 +194,6 @@ class Reward(CellTask):
     def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
         at_goal = forward.gather(1, goals[:, None])[:, 0]
         return forward @ self._passing + at_goal * (self._holding - self._passing[:-1])[goals]
-
-    def rewards(self, states: Members) -> Tensor:
-        return (self._passing[states.cells] * states.shares).sum(1)
 
     @cached_property
     def _every(self) -> Tensor:

@@ -8,17 +8,19 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.fb.partition import Members
+from sr_agents.agents.fb.cells.partition import Members
 from sr_agents.agents.parts.cells import Cells
 
 #: Logits must travel some tens of nats in a few hundred updates, at a learning rate that suits an MLP.
-_LOGIT_GAIN = 30.0
-_MOST_TD_STEPS = 512
+_LOGIT_GAIN, _WAY_GAIN = 30.0, 6.0
+#: A cell starts this many nats less likely to be on the way for each TD step of detour. TD is slow to sharpen a blur.
+_DETOUR_COST = 4.0
 #: A time within this share of the longest was never lowered by any transition.
 _UNREACHED = 0.9
 #: The high level sees a subgoal's gain in value up to this many TD steps' worth.
 _MOST_PROGRESS = 3.0
-_NEVER = -1e9
+#: No logit at or below this is ever chosen.
+BARRED = -1e9
 #: Maps `F` (n, d + 1) and the goals (n,) that it is for to the mean reward of a step.
 type Pay = Callable[[Tensor, Tensor], Tensor]
 
@@ -28,14 +30,21 @@ def _rows(table: Tensor, states: Members) -> Tensor:
     return functional.embedding_bag(states.cells, table, per_sample_weights=states.shares, mode="sum")
 
 
+def _shares(logits: Tensor) -> Tensor:
+    """A softmax with no subnormal numbers, which would be slow."""
+    logits = logits - logits.amax(1, keepdim=True)
+    return logits.clamp(min=-40).softmax(1) * (logits > -40)
+
+
 class CellMeasure(nn.Module):
     """`F(s, z)` for the goal of each cell `z`: the share of its discounted future that the policy spends in each cell.
 
-        F(s, z) = v e_z + (1 - v) softmax(way(s, z)),    v = F(s, z)·z = γ^time(s, z) stay(z)
+        F(s, z) = (1 - γ^H) softmax(way(s, z)) + γ^H F(z, z),    H = B(s)·times(z)
 
     A last, extra entry is the share after a termination. Times are in TD steps of `n_steps` transitions.
     """
 
+    longest = 512.0
     cell_times: Tensor
     terminal: Tensor
     others: Tensor
@@ -44,22 +53,21 @@ class CellMeasure(nn.Module):
         super().__init__()
         self.d = d = len(cells)
         self.gamma, self.n_steps, self.terminates, self.is_exact = gamma, n_steps, terminates, cells.is_exact
-        self.log_discount, self.longest = n_steps * math.log(gamma), float(min(2 * d + 16, _MOST_TD_STEPS))
-        #: The time from each cell to the next arrival in each. It starts at `longest`, which means that there is no way.
+        self.log_discount = n_steps * math.log(gamma)
+        #: The time from each cell to the next arrival in each. It starts at `longest`, which means "no way".
         self.register_buffer("cell_times", torch.full((d, d), self.longest))
-        self.way_from, self.way_to = nn.Parameter(torch.zeros(d, d + 1)), nn.Parameter(torch.zeros(d, d + 1))
-        self.detour_cost = nn.Parameter(torch.tensor(0.1))
+        self.way_from, self.way_to, self.way_back = (nn.Parameter(torch.zeros(d, d + 1)) for _ in range(3))
         self.register_buffer("terminal", torch.tensor(cells.terminal), persistent=False)
         self.register_buffer("others", 1 - torch.eye(d), persistent=False)
 
-    def inherit(self, old: CellMeasure, origins: Tensor) -> None:
-        """Start each cell from the weights of its cell `origins` in `old`."""
+    def inherit(self, old: CellMeasure, origins: Tensor, is_new: Tensor) -> None:
+        """Start each cell from the weights of its cell `origins` in `old`. No way leads to new ground yet."""
         columns = functional.pad(origins, (0, 1), value=old.d)
-        times = old.table()[origins][:, origins]
+        times = old.times(Members.of_centres(origins))[:, origins]
         rescaled = (times * old.n_steps / self.n_steps).clamp(1, self.longest)
-        self.cell_times = torch.where(old.reaches(times), rescaled, self.longest)
-        self.way_from.data, self.way_to.data = (way.data[origins][:, columns] for way in (old.way_from, old.way_to))
-        self.detour_cost.data = old.detour_cost.data
+        self.cell_times = torch.where(old.reaches(times) & ~is_new & ~is_new[:, None], rescaled, self.longest)
+        for name in ("way_from", "way_to", "way_back"):
+            getattr(self, name).data = getattr(old, name).data[origins][:, columns]
 
     def table(self) -> Tensor:
         """The time from each cell to each, (d, d)."""
@@ -78,7 +86,12 @@ class CellMeasure(nn.Module):
             # No cell falls below the target to make up for a neighbour. A high expectile would be slow to undo that.
             own = errors.minimum((self.cell_times[column] - targets).clamp(min=0))
             steps.index_add_(0, column, own * weights * (column_shares / counts[column])[:, None])
+        is_unreached = ~self.reaches(self.cell_times)
         self.cell_times.sub_(steps, alpha=rate).clamp_(0, self.longest)
+        if self.is_exact and rate:  # the first way that is found counts in full, so that a value spreads at once
+            found = torch.where(weights > 0, targets, self.longest)
+            soonest = self.cell_times.scatter_reduce(0, states.cells.expand_as(found), found, "amin")
+            self.cell_times.copy_(torch.where(is_unreached, soonest, self.cell_times))
 
     def hitting_times(self, states: Members) -> Tensor:
         """The same, but 0 for the state itself."""
@@ -97,23 +110,35 @@ class CellMeasure(nn.Module):
         return (1 - self.gamma) / (1 - self.discount(self.cell_times.diagonal().clamp(min=1)))
 
     def way(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
-        """`v` (n,), and the logits (n, d + 1) of the rest. A cell is on the way if passing it is no detour."""
+        """`E[γ^H]` (n,), and the logits (n, d + 1) of where the time until then goes, or from the goal until it is back.
+
+        A cell is on the way if passing it is no detour, and the weights learn what that rule misses.
+        """
         table = self.table()
         to_cells, onward = _rows(table, states), table.T[goals]
         to_goal = to_cells.gather(1, goals[:, None])
         detours = functional.pad((to_cells + onward - to_goal).clamp(min=0), (0, 1))
-        learned = _rows(self.way_from, states) + self.way_to[goals] - self.detour_cost * detours
-        logits = self.log_discount * torch.cat([to_cells, to_goal], 1) + _LOGIT_GAIN / 3 * learned
+        is_home = (states.cells[:, 0] == goals) & self.is_exact
+        own = torch.where(is_home[:, None], self.way_back[goals], _rows(self.way_from, states) + self.way_to[goals])
+        logits = self.log_discount * torch.cat([to_cells, to_goal], 1) + _WAY_GAIN * own - _DETOUR_COST * detours
         barred = functional.pad(~self.reaches(to_cells), (0, 1), value=not self.terminates)
-        logits = logits.masked_fill(barred, _NEVER).scatter(1, goals[:, None], 2 * _NEVER)
-        return self.discount(to_goal[:, 0]) * self.stay()[goals], logits
+        logits = logits.masked_fill(barred, BARRED).scatter(1, goals[:, None], 2 * BARRED)
+        return self.discount(to_goal[:, 0]), logits
+
+    def until_arrival(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
+        """`E[γ^H]` (n, 1), and the part of `F` that comes before `H`, (n, d + 1)."""
+        reach, logits = self.way(states, goals)
+        return reach[:, None], (1 - reach[:, None]) * _shares(logits)
 
     def forward(self, states: Members, goals: Tensor) -> Tensor:
         """(n, d + 1)."""
-        at_goal, logits = self.way(states, goals)
-        logits = logits - logits.amax(1, keepdim=True)
-        rest = logits.clamp(min=-60).softmax(1) * (logits > -60)  # subnormal shares would be slow
-        return ((1 - at_goal[:, None]) * rest).scatter(1, goals[:, None], at_goal[:, None])
+        reach, before = self.until_arrival(states, goals)
+        stay = self.stay()[goals, None]
+        if self.is_exact:
+            after = (1 - stay) * _shares(self.way(Members.of_centres(goals), goals)[1])
+        else:
+            after = functional.pad(1 - stay, (self.d, 0))
+        return before + reach * after.scatter(1, goals[:, None], stay)
 
     def reach(self, states: Members, subgoals: Tensor) -> Tensor:
         """`E[γ^H]`, which is the ratio in `formulas.reach_discount`, (n,)."""
@@ -140,7 +165,7 @@ class HighLevel(nn.Module):
         super().__init__()
         self.logits, self.value_weight = nn.Parameter(torch.zeros(d, d)), nn.Parameter(torch.zeros(()))
 
-    def inherit(self, old: HighLevel, origins: Tensor) -> None:
+    def inherit(self, old: HighLevel, origins: Tensor, is_new: Tensor) -> None:
         self.logits.data, self.value_weight.data = old.logits.data[origins][:, origins], old.value_weight.data
 
     def forward(self, measure: CellMeasure, states: Members, goals: Tensor) -> Tensor:
@@ -149,7 +174,7 @@ class HighLevel(nn.Module):
         here = (onward.gather(1, states.cells) * states.shares).sum(1, keepdim=True)
         progress = (here - onward).clamp(-_MOST_PROGRESS, _MOST_PROGRESS)
         logits = _LOGIT_GAIN * (_rows(self.logits, states) + self.value_weight * progress / 4)
-        return logits.scatter(1, states.cells[:, :1], _NEVER)
+        return logits.scatter(1, states.cells[:, :1], BARRED)
 
 
 class FiniteLowLevel(nn.Module):
@@ -159,7 +184,7 @@ class FiniteLowLevel(nn.Module):
         super().__init__()
         self.logits = nn.Parameter(torch.zeros(d, n_actions, d))
 
-    def inherit(self, old: FiniteLowLevel, origins: Tensor) -> None:
+    def inherit(self, old: FiniteLowLevel, origins: Tensor, is_new: Tensor) -> None:
         self.logits.data = old.logits.data[origins][:, :, origins]
 
     def forward(self, cells: Tensor) -> Tensor:

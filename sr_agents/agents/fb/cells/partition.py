@@ -20,7 +20,7 @@ from sr_agents.networks import Whitener
 MAX_CELLS = 1024
 _FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
 _CELLS_PER_PATCH = 0.6
-_LONGEST_TD_STEP = 16
+_LONGEST_TD_STEP, _ROOMY_TD_STEP = 16, 12
 _N_MEMBERS, _SHARPNESS = 4, 1.3
 #: A stretch that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
 _LEAST_TRAVEL = 0.4
@@ -58,13 +58,23 @@ def finite_states(data: Dataset, actions: ActionCodec, most: int) -> np.ndarray 
 
 
 def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionCodec) -> bool:
-    """Whether the agent can be steered from patch to patch of the slow coordinates."""
+    """Whether the agent can be steered from patch to patch of the slow coordinates, and they hold its reward."""
     if finite_states(data, actions, len(data.states)) is not None:
         return False
-    found = Partition(data, Embedding(Whitener(observations)), actions, _FEWEST_CELLS, None, np.random.default_rng(0))
+    embedding = Embedding(Whitener(observations))
+    found = Partition(data, embedding, actions, _FEWEST_CELLS, None, np.random.default_rng(0))
+    cells = found.cells
     # A body that coasts needs a space that is wide beside its stopping distance.
-    has_room = found.coasting < 0.5 or found.n_steps >= _LONGEST_TD_STEP / 2
-    return has_room and not is_carried_along(data, found.coasting, found.cells.holdable[~found.cells.terminal])
+    has_room = found.coasting < 0.5 or found.n_steps >= _ROOMY_TD_STEP
+    if not has_room or is_carried_along(data, found.coasting, cells.holdable[~cells.terminal]):
+        return False
+    rewards = data.rewards[drawn := slice(None, None, len(data) // 100_000 + 1)].astype(float)
+    if np.mean(rewards != np.median(rewards)) < 0.5:
+        return True
+    # A dense reward that the cells do not explain, such as one for speed, shows that they miss what matters.
+    cell = cells.nearest(embedding(data.states[data.next_rows[drawn]]))
+    means = np.bincount(cell, rewards) / np.bincount(cell).clip(1)
+    return bool(means[cell].var() > rewards.var() / 2)
 
 
 class Partition:
@@ -156,7 +166,13 @@ class Walks:
             speeds = np.linalg.norm(path[ends] - path[starts], axis=1) / (ends - starts)
             travels = (speeds >= _LEAST_TRAVEL * cells.look_ahead / n_steps) | motion.is_end[ends]
             starts, ends = (starts[travels], ends[travels]) if travels.any() else (starts, ends)
-        starts = starts.repeat(_repeats(nearest[starts, 0], nearest[ends, 0], jumps[starts], len(cells)))
+        # A dead end that the data seldom turns into needs as good a value as a highway. Chance keeps its odds.
+        origins, arrivals, d = nearest[starts, 0], nearest[ends, 0], len(cells)
+        traffic = _traffic(origins * actions.size + taken[starts], d)
+        if not cells.is_exact:
+            turning = np.minimum(_traffic(arrivals, d), np.sqrt(_traffic(origins * d + arrivals, d)))
+            traffic = np.where(jumps[starts], traffic, np.minimum(traffic, turning))
+        starts = starts.repeat(np.ceil((1 / actions.size if cells.is_exact else 1) / traffic).astype(int))
         columns = (starts, last, nearest, shares, motion.is_end, jumps, taken)
         self._starts, self._last, self._cells, self._shares, *self._others = (
             torch.from_numpy(column).to(device) for column in columns
@@ -173,10 +189,6 @@ class Walks:
         return Stretches(start, end, taken, is_end[last], jumps[first], passed, passed_at, actions[first])
 
 
-def _repeats(origins: np.ndarray, arrivals: np.ndarray, by_chance: np.ndarray, d: int) -> np.ndarray:
-    """How often to draw each stretch. A dead end that the data seldom turns into needs as good a value as a highway."""
-    leaving, entering, turning = (
-        np.bincount(each)[each] * d / len(each) for each in (origins, arrivals, origins * d + arrivals)
-    )
-    traffic = np.where(by_chance, leaving, np.minimum.reduce([leaving, entering, np.sqrt(turning)]))
-    return np.ceil(1 / traffic).astype(int)
+def _traffic(kinds: np.ndarray, d: int) -> np.ndarray:
+    """How many stretches are of each one's kind, in units of the mean number for one of `d` cells."""
+    return np.bincount(kinds)[kinds] * d / len(kinds)

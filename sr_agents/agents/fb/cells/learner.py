@@ -1,0 +1,125 @@
+"""TD on the measure over cells. Every stretch of data trains the values of all goals at once."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sr_agents import losses
+from sr_agents.agents.fb.cells.networks import BARRED
+from sr_agents.agents.fb.cells.partition import Members, Partition, Stretches, Walks
+from sr_agents.agents.fb.cells.policy import CellPolicy
+from sr_agents.agents.fb.learner import GAMMA_PER_TD_STEP
+from sr_agents.agents.learner import Descent, Learner, Metrics
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.sampling import Sampler
+
+MEASURE_UPDATES = 1_000
+#: Times take plain steps, at this many times the learning rate. Adam's noise makes them far too short.
+_TD_RATE_GAIN = 160.0
+
+
+class CellLearner(Learner):
+    train_freq = 4
+
+    def __init__(self, policy: CellPolicy) -> None:
+        super().__init__()
+        self.policy, self.settings = policy, policy.settings
+        self._walks: Walks | None = None
+        #: Set while new cells are due.
+        self._partition_rng: np.random.Generator | None = None
+        self._learning_rate = 0.0
+
+    @abstractmethod
+    def weigh(self, batch: Stretches, errors: Tensor) -> tuple[Tensor, Tensor]:
+        """How much each stretch stands for each goal's policy, and the TD errors to use. All are (n, d)."""
+
+    @property
+    def n_cells(self) -> int | None:
+        return None if self.settings.latent_dim == "auto" else self.settings.latent_dim
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        """New cells need training, so those that there are stay until an update is due."""
+        self._walks, self._partition_rng = None, rng.spawn(1)[0]
+        if not self.policy.over_cells:
+            self.read(data)
+
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        self._walks = self._partition_rng = None
+
+    def read(self, data: Dataset) -> Walks:
+        policy, actions = self.policy, self.policy.blueprint.actions
+        if (rng := self._partition_rng) is not None:
+            self.adopt(Partition(data, policy.embedding, actions, self.n_cells, self.settings.n_steps, rng), data)
+            self._partition_rng = None
+        if self._walks is None:
+            points, device = policy.embedding(data.states), policy.blueprint.device
+            self._walks = Walks(data, points, policy.cells, actions, policy.measure.n_steps, device)
+        return self._walks
+
+    def adopt(self, partition: Partition, data: Dataset) -> None:
+        self.settings.gamma = self.settings.gamma or GAMMA_PER_TD_STEP ** (1 / partition.n_steps)
+        if self.policy.set_cells(partition.cells, partition.n_steps, bool(data.terminated.any())):
+            self._restart_descents()
+
+    def _restart_descents(self) -> None:
+        self.descents.pop("actions", None)  # only some cells have it
+        for name, network in self.policy.over_cells.items():
+            if weights := list(network.parameters()):
+                self.descents[name] = Descent(weights)
+        self.set_learning_rate(self._learning_rate)
+
+    def set_learning_rate(self, rate: float) -> None:
+        super().set_learning_rate(rate)
+        self._learning_rate = rate
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        self._walks = self._partition_rng = None
+        self._restart_descents()
+        super().load_state_dict(state, strict)
+
+    def sample_steps(self, sampler: Sampler) -> tuple[Stretches, Tensor]:
+        """TD steps, and for each a goal to train the rest of `F` on."""
+        walks, n, measure = self.read(sampler.data), self.settings.batch_size, self.policy.measure
+        batch = walks.sample(sampler, torch.full((n,), measure.n_steps, device=sampler.device))
+        goals = sampler.below(measure.d, n)
+        if measure.is_exact:  # what a policy does at its goal is most of its measure
+            goals[::8], goals[1::8] = batch.start.cells[::8, 0], batch.end.cells[1::8, 0]
+        return batch, goals
+
+    def td_targets(self, batch: Stretches) -> Tensor:
+        """The time to each goal by way of each stretch, (n, d). It is the TD target of `log F·z`, in other units."""
+        measure = self.policy.measure
+        onward = measure.hitting_times(batch.end)
+        onward.masked_fill_(batch.terminated[:, None] & (onward > 0), measure.longest)
+        targets = (onward + batch.steps[:, None] / measure.n_steps).clamp(max=measure.longest)
+        return targets.scatter_reduce_(1, batch.passed, batch.passed_at / measure.n_steps, "amin")
+
+    def update_measure(self, sampled: tuple[Stretches, Tensor]) -> Metrics:
+        (batch, goals), measure = sampled, self.policy.measure
+        targets, gamma, d = self.td_targets(batch), measure.gamma, measure.d
+        weights, errors = self.weigh(batch, measure.times(batch.start) - targets)
+        measure.regress(batch.start, targets, errors, weights, min(_TD_RATE_GAIN * self._learning_rate, 1.0))
+        reach, logits = measure.way(batch.start, goals)
+        with torch.no_grad():
+            onward_reach, onward = measure.until_arrival(batch.end, goals)
+            ended = functional.pad((1 - gamma) * batch.end.dense(d), (0, 1), value=gamma)
+            onward = torch.where(batch.terminated[:, None] & (onward_reach < 1), ended, onward)
+            # The time of a stretch is spent in the cells that it passes.
+            passed = (
+                torch.cat([batch.start.cells[:, :1], batch.passed[:, :-1]], 1)
+                if not measure.is_exact
+                else batch.start.cells
+            )
+            spent = Members(passed, torch.full_like(passed, 1 / passed.shape[1], dtype=torch.float32)).dense(d + 1)
+            target = spent.lerp(onward, gamma ** batch.steps[:, None]) * (logits > BARRED)
+        loss = losses.cross_entropy(logits, target, weights.gather(1, goals[:, None])[:, 0] * (reach > 0))
+        return {
+            "value_loss": (weights * errors.square()).mean(),
+            "measure_loss": self.descents["measure"].step(loss),
+            "value": reach.mean() / (1 - gamma),
+        }

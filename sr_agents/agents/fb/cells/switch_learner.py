@@ -1,0 +1,133 @@
+"""FB π-Switch's two stages over cells."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sr_agents import formulas, losses
+from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
+from sr_agents.agents.fb.cells.partition import MAX_CELLS, Partition, Stretches, finite_states
+from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
+from sr_agents.agents.fb.settings import FBPiSwitchSettings
+from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.agents.parts.low_level import SteeringBatch
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.sampling import Sampler
+
+_HIGH_LEVEL_UPDATES, _FINITE_LOW_LEVEL_UPDATES = 500, 400
+#: A step into a trap counts as a delay of at most this many TD steps, since a policy can choose not to take it.
+_LARGEST_DELAY = 2.0
+_LOG_WEIGHT_CAP = 3.0
+_REST_STEPS = 1.5
+
+
+class CellSwitchLearner(CellLearner):
+    """Stage 1 trains `F`, and then the low level. Stage 2 trains the high level, with all else frozen."""
+
+    policy: CellSwitchPolicy
+    settings: FBPiSwitchSettings
+
+    def __init__(self, policy: CellSwitchPolicy) -> None:
+        super().__init__(policy)
+        self.descents["steering"] = Descent([*policy.encoder.parameters(), *policy.low_level.parameters()])
+        self.high_level_only = False
+        self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES
+        abilities = torch.cpu.get_capabilities()
+        self._in_bfloat16 = policy.blueprint.device.type == "cpu" and any(
+            map(abilities.get, ("avx512_bf16", "amx_bf16"))
+        )
+
+    @property
+    def phases(self) -> Sequence[Phase]:
+        n_first, share = MEASURE_UPDATES + self._low_level_updates, self.settings.high_level_share
+        share = _HIGH_LEVEL_UPDATES / (n_first + _HIGH_LEVEL_UPDATES) if share == "auto" else share
+        second = Phase("stage 2", share, self.sample_subgoals, self.update_high_level)
+        if self.high_level_only:
+            return [second]
+        first = [
+            Phase("measure", (1 - share) * MEASURE_UPDATES / n_first, self.sample_steps, self.update_measure),
+            Phase(
+                "low level", (1 - share) * self._low_level_updates / n_first, self.sample_actions, self.update_low_level
+            ),
+        ]
+        return [*first, second] if self.settings.high_level == "learned" else first
+
+    def default_budget(self, data: Dataset) -> int:
+        self._count_low_level_updates(data)
+        total = MEASURE_UPDATES + self._low_level_updates + _HIGH_LEVEL_UPDATES
+        return max(round(total * sum(phase.share for phase in self.phases)), 1)
+
+    def _count_low_level_updates(self, data: Dataset) -> None:
+        policy = self.policy
+        is_finite = finite_states(data, policy.blueprint.actions, self.n_cells or MAX_CELLS) is not None
+        self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES if is_finite else policy.steering_budget(data)
+
+    def fit(self, data: Dataset, rng: np.random.Generator) -> None:
+        self._count_low_level_updates(data)
+        (self.fit_part if self.high_level_only else super().fit)(data, rng)
+
+    def adopt(self, partition: Partition, data: Dataset) -> None:
+        super().adopt(partition, data)
+        self.policy.rest_radius = 0.0 if self.policy.low_level.discrete else _REST_STEPS * partition.coasting
+
+    # Stage 1
+
+    def weigh(self, batch: Stretches, errors: Tensor) -> tuple[Tensor, Tensor]:
+        self.policy.high_level_ready &= not self.offline and self.settings.high_level == "learned"
+        # A jump is chance, not choice, so its errors count alike on both sides, and in full.
+        is_choice = ~batch.by_chance[:, None]
+        weights = torch.where(is_choice, losses.expectile_weights(errors, self.settings.expectile), 0.5)
+        return weights, torch.where(is_choice, errors.clamp(min=-_LARGEST_DELAY), errors)
+
+    def sample_actions(self, sampler: Sampler) -> Stretches | SteeringBatch:
+        self.read(sampler.data)
+        measure = self.policy.measure
+        if measure.is_exact:
+            return self.sample_steps(sampler)[0]
+        return self.policy.steering_batch(sampler, self.settings.batch_size, measure.n_steps)
+
+    def update_low_level(self, batch: Stretches | SteeringBatch) -> Metrics:
+        policy, temperature = self.policy, self.settings.low_temperature
+        if isinstance(batch, SteeringBatch):
+            policy.trained_guidance = 1.0 if policy.low_level.discrete else 1 + self.settings.guidance
+            with torch.autocast("cpu", enabled=self._in_bfloat16):
+                loss, _ = policy.steering_loss(batch, temperature, policy.trained_guidance)
+            return {"low_level_loss": self.descents["steering"].step(loss)}
+        advantage = policy.measure.times(batch.start) - self.td_targets(batch)
+        log_chances = policy.over_cells["actions"](batch.start.cells[:, 0]).log_softmax(1)
+        taken = log_chances.gather(1, batch.actions[:, None, None].expand(-1, 1, advantage.shape[1]))
+        loss = losses.advantage_weighted_loss(taken.flatten(), advantage.flatten(), temperature, _LOG_WEIGHT_CAP)
+        return {"low_level_loss": self.descents["actions"].step(loss * advantage.shape[1]) / advantage.shape[1]}
+
+    # Stage 2
+
+    def sample_subgoals(self, sampler: Sampler) -> tuple[Stretches, Tensor]:
+        """Stretches that end in a subgoal, and a goal for each."""
+        walks = self.read(sampler.data)
+        settings, measure = self.settings, self.policy.measure
+        mean = measure.n_steps * (settings.subgoal_steps or 1 / (1 - settings.gamma))
+        steps = (mean * (0.5 + sampler.uniform(settings.batch_size))).round().long().clamp(min=1)
+        return walks.sample(sampler, steps), sampler.below(measure.d, len(steps))
+
+    def update_high_level(self, sampled: tuple[Stretches, Tensor]) -> Metrics:
+        (batch, goals), policy, settings, measure = sampled, self.policy, self.settings, self.policy.measure
+        subgoals = batch.end.cells[:, 0]
+        with torch.no_grad():
+            terms = measure.switching_terms(
+                batch.start, subgoals, goals, goals, lambda forward, _: forward.gather(1, goals[:, None])[:, 0]
+            )
+            advantage, values = formulas.advantage_of(settings.advantage, terms), terms["task_from_state"]
+            # In units of one TD step's delay, the advantage keeps its size however far the goal is.
+            scores = advantage / (-measure.log_discount * values).clamp(min=1e-35)
+            usable = (values > 0) & (subgoals != batch.start.cells[:, 0])
+        log_chances = policy.over_cells["high_level"](measure, batch.start, goals).log_softmax(1)
+        log_likelihood = log_chances.gather(1, subgoals[:, None])[:, 0] * usable
+        loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, _LOG_WEIGHT_CAP)
+        policy.high_level_ready = True
+        return {
+            "high_level_loss": self.descents["high_level"].step(loss),
+            "switching_advantage": advantage.mean() / (1 - measure.gamma),
+            "reach_discount": terms["reach"].mean(),
+        }

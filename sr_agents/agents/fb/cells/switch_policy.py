@@ -1,0 +1,112 @@
+"""FB π-Switch's policy over cells: a high level picks a cell, and a low level heads for it."""
+
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor, nn
+
+from sr_agents import formulas
+from sr_agents.agents.fb.cells.networks import CellMeasure, FiniteLowLevel, HighLevel
+from sr_agents.agents.fb.cells.partition import Members
+from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
+from sr_agents.agents.fb.cells.tasks import CellTask, Goals, Reward
+from sr_agents.agents.fb.settings import FBPiSwitchSettings
+from sr_agents.agents.parts.cells import Cells
+from sr_agents.agents.parts.following import MEMORY_SIZE, follow
+from sr_agents.agents.parts.low_level import SteeringPolicy
+from sr_agents.tasks import RewardTask
+
+_SAVED = ("high_level_ready", "trained_guidance")
+
+
+class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
+    memory_size = MEMORY_SIZE
+    settings: FBPiSwitchSettings
+    #: Whether the high level has been trained since `F` last changed.
+    high_level_ready = False
+    #: How much guidance the steering low level has learned to give by itself.
+    trained_guidance = 1.0
+
+    def networks_beside_the_measure(self) -> dict[str, nn.Module]:
+        d, n_actions = len(self.cells), self.blueprint.actions.size
+        return {"high_level": HighLevel(d)} | ({"actions": FiniteLowLevel(d, n_actions)} if self.cells.is_exact else {})
+
+    def parts(self) -> tuple[Cells, CellMeasure, Any]:
+        switches = self.settings.high_level == "learned" and self.high_level_ready
+        return self.cells, self.measure, self.over_cells["high_level"] if switches else None
+
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> CellTask:
+        return Reward(*self.parts(), self.paid_by(task, samples))
+
+    def act(
+        self, plan: CellTask, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
+    ) -> np.ndarray:
+        cells = plan.cells
+        if cells.is_exact:
+            here = self.locate(observations)
+            logits = cast(FiniteLowLevel, self.over_cells["actions"]).of_arrays(here, plan.guide(here)[0])
+            return self.low_level.choose(logits, rng)
+        encoded, points = self.embed(observations)
+        here = cells.nearest(points)
+        subgoals, aims, is_final = self._aims(plan, here, points)
+        offsets = follow(cells, observations, points, here, aims, subgoals, is_final, memory, self.rest_radius)
+        return self.steer(encoded, offsets, (1 + self.settings.guidance) / self.trained_guidance, rng)
+
+    def _aims(self, plan: CellTask, here: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's subgoal, the point to steer at, and whether the task ends there."""
+        subgoals, aims, ends, spots = plan.guide(here)
+        is_final = subgoals == ends
+        if np.count_nonzero(is_final):
+            cells, gaps = plan.cells, spots - points
+            is_near = np.vecdot(gaps, gaps) < cells.spacing**2
+            is_final &= ((here == ends) | is_near | (plan.high_level is None)) & ~cells.is_edge[ends]
+            np.copyto(aims, spots, where=is_final[:, None])
+        return subgoals, aims, is_final
+
+    # Questions
+
+    def _goals_from(self, plan: CellTask, cells: Tensor) -> Tensor:
+        return self.tensor(plan.targets(cells.numpy(force=True))[0])
+
+    def _forward(self, plan: CellTask, observations: np.ndarray) -> tuple[Tensor, Tensor]:
+        """`F` of the task's policy with its detour, and the goal where it ends."""
+        states, measure = self.members(observations), plan.measure
+        ends, first = map(self.tensor, plan.targets(states.cells[:, 0].numpy(force=True))[:2])
+        forward = measure(states, first)
+        if (first != ends).any():
+            there = Members.of_centres(first)
+            forward = formulas.switching_measure(
+                seeking_from_state=forward,
+                seeking_from_subgoal=measure(there, first),
+                task_from_subgoal=measure(there, ends),
+                reach=measure.reach(states, first),
+            )
+        return forward, ends
+
+    def value(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
+        return (as_array(plan.pay(*self._forward(plan, observations))) + plan.offset) / (1 - plan.measure.gamma)
+
+    def successor_features(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
+        return as_array(self._forward(plan, observations)[0][:, :-1]) / (1 - plan.measure.gamma)
+
+    def subgoal(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
+        subgoals, _, ends, _ = plan.guide(self.locate(observations))
+        shown = plan.cells.observations[subgoals]
+        if isinstance(plan, Goals):
+            shown[subgoals == ends] = np.broadcast_to(plan.goals, shown.shape)[subgoals == ends]
+        return shown
+
+    def switching_terms_of(
+        self, plan: CellTask, observations: np.ndarray, subgoals: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        states, there, measure = self.members(observations), self.tensor(self.locate(subgoals)), plan.measure
+        goals = (self._goals_from(plan, cells) for cells in (states.cells[:, 0], there))
+        terms = measure.switching_terms(states, there, *goals, lambda *given: plan.pay(*given) / (1 - measure.gamma))
+        return {name: as_array(term) for name, term in terms.items()}
+
+    def tables(self) -> dict[str, np.ndarray]:
+        return super().tables() | {name: np.array(getattr(self, name)) for name in _SAVED}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        vars(self).update({name: tables.pop(name).item() for name in _SAVED if name in tables})
+        super().set_tables(tables)

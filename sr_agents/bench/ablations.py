@@ -1,0 +1,32 @@
+"""`FBPiSwitch` without one of the parts that have no setting, so that a suite can say what each is worth."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from sr_agents.agents.fb.cells import partition, tasks
+from sr_agents.agents.fb.pi_switch import FBPiSwitch
+
+
+def _without(module: Any, **replacements: Any) -> type[FBPiSwitch]:
+    def patched(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with patch.multiple(module, **replacements):
+                return method(*args, **kwargs)
+
+        return call
+
+    methods = {name: patched(getattr(FBPiSwitch, name)) for name in ("learn_offline", "predict")}
+    return type("FBPiSwitch", (FBPiSwitch,), methods)
+
+
+HardCells = _without(partition, _N_MEMBERS=1)
+UnevenDraws = _without(partition, _traffic=lambda kinds, _: np.ones(len(kinds)))
+MeanSubgoal = _without(tasks, _MODE_COSINE=-math.inf)
+NoUphillCheck = _without(tasks, _LEAST_CHANCE=math.inf)
+NoDetours = _without(tasks, _LEAST_SAVING=math.inf)
