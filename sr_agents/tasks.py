@@ -15,6 +15,8 @@ MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 64 * 2**20
 #: Larger observations are pictures, where a grid over two entries says little.
 _MAX_GRIDDED_BYTES = 1024
+#: The last steps of a walk often lead somewhere new with no way back yet, so this share of states gets no warning.
+MOST_CUT_OFF = 0.1
 PREFERS_TO_END = (
     "The reward is negative everywhere, so the agent will prefer to end the episode; add a constant if it should not."
 )

@@ -5,6 +5,8 @@ import json
 import random
 import subprocess
 import sys
+import warnings
+from itertools import cycle
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -449,3 +451,27 @@ def test_scoring_ends_in_an_env_with_no_time_limit():
     walks_into_the_wall = SimpleNamespace(predict=lambda batch, **_: (np.full(len(batch), 3), None))
     (episode,) = run_episodes(walks_into_the_wall, lambda: gym.make("CliffWalking"), [None])
     assert episode.total_reward == -10_000
+
+
+@every_agent
+def test_a_goal_that_the_data_lacks_or_cannot_reach_gets_a_warning_and_no_other_does(name):
+    env = gym.make("SR/GridWorld-v0", layout="S..#...\n...#...\n#######\n.......", max_episode_steps=30)
+    starts = cycle([(0, 0), (0, 4)])
+    env.reset = lambda reset=env.reset, **given: reset(**given | {"options": {"start": next(starts)}})
+    model = build(name, env).learn_offline(Dataset.collect(env, 2000, seed=0), 40)
+    with pytest.warns(UserWarning, match="no way"):
+        model.set_task(goal=0)
+    with pytest.warns(UserWarning, match="outside everything|never visited"):
+        model.set_task(goal=15)
+    with warnings.catch_warnings(action="error"):
+        build(name).learn_offline(Dataset.collect(grid(), 600, seed=0), 60).set_task(goal=15)
+
+
+@every_deep_agent
+def test_a_goal_far_outside_continuous_data_is_reported_and_one_inside_is_not(name):
+    data = Dataset.collect("Pendulum-v1", 4000, seed=0)
+    model = build(name, "Pendulum-v1").learn_offline(data, 10)
+    with pytest.warns(UserWarning, match="outside everything"):
+        model.set_task(goal=[-1, 0, 40])
+    with warnings.catch_warnings(action="error"):
+        model.set_task(goal=[-1, 0, 0])

@@ -22,6 +22,8 @@ from sr_agents.agents.environments import SpacesOnly, vectorize
 from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.loop import OnlineRun, Run
+from sr_agents.agents.parts.active_plan import ActivePlan
+from sr_agents.agents.parts.support import Support
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Settings, checked_device
 from sr_agents.agents.task_requests import TaskRequest
@@ -87,7 +89,8 @@ class Agent(BaseAlgorithm):
         #: How many transitions the latest `fit` had.
         self.n_fitted = 0
         self._request = TaskRequest()
-        self._plan: Any = None
+        self._plan: ActivePlan | None = None
+        self._kept_support: Support | None = None
         #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
         self._goal_plan: tuple[bytes, Any] | None = None
         self._run: Run | None = None
@@ -220,7 +223,8 @@ class Agent(BaseAlgorithm):
     def _sample(self, rng: np.random.Generator) -> RewardTask:
         if self.samples is not None and self._knows_more_than_its_buffer:
             return self.samples
-        return RewardTask.sampled_from(self.replay_buffer, rng, transitions=self.takes_transition_rewards)
+        transitions = self.takes_transition_rewards or not self.policy.judges_goals
+        return RewardTask.sampled_from(self.replay_buffer, rng, transitions=transitions)
 
     def dump_logs(self) -> None:
         elapsed = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
@@ -271,8 +275,8 @@ class Agent(BaseAlgorithm):
             data = self.replay_buffer
             request = request.labelled(self.samples, data, self.blueprint.observations).checked(data)
             if request.task is not None:
-                plan = self.policy.plan(request.task, self.samples)
-                for concern in self.policy.concerns(plan):
+                plan = ActivePlan(self.policy, request.task, self.samples, self._support)
+                for concern in plan.concerns():
                     warnings.warn(concern, stacklevel=3)
         self._request, self._plan = request, plan
 
@@ -305,6 +309,8 @@ class Agent(BaseAlgorithm):
                     memory[np.asarray(episode_start, bool).reshape(-1)] = 0
             rng = None if deterministic else self.acting_rng
             actions = policy.act(self._plan_for(goals), observations, memory, rng)
+            if goals is None and self._plan is not None:
+                self._plan.redirect_cut_off(actions, observations, memory, rng)
             state = (memory,) if policy.memory_size else None
         actions = codec.decode(actions)
         return actions.squeeze(0) if single else actions, state
@@ -363,8 +369,13 @@ class Agent(BaseAlgorithm):
         if self._plan is None:
             if not self._can_plan(None):
                 raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")
-            self._plan = self.policy.plan(self.task or samples, samples)
-        return self._plan
+            self._plan = ActivePlan(self.policy, self.task or samples, samples, self._support)
+        return self._plan.plan
+
+    def _support(self) -> Support:
+        if self._kept_support is None or self._kept_support.samples is not self.samples:
+            self._kept_support = Support(self.trained_samples(), self.blueprint.observations)
+        return self._kept_support
 
     # The env and seeds
 

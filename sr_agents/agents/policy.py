@@ -39,6 +39,8 @@ class Policy[Plan](nn.Module, ABC):
 
     #: How many numbers each row remembers during an episode. They start as zeros and travel in `predict`'s `state`.
     memory_size = 0
+    #: Whether `concerns` reports a goal that is outside the data or out of reach. If not, the agent checks the samples.
+    judges_goals = False
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -68,7 +70,7 @@ class Policy[Plan](nn.Module, ABC):
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
         """(n,), the reward of each observation itself included."""
 
-    def concerns(self, plan: Plan) -> list[str]:
+    def concerns(self, plan: Plan, samples: RewardTask) -> list[str]:
         """What the user should be warned of, such as a goal that the data shows no way to reach."""
         return []
 

@@ -125,6 +125,8 @@ def test_a_reward_that_ends_the_episode_is_earned_and_counts_once():
 
 def test_a_goal_outside_the_data_is_reported_and_approached():
     with pytest.warns(UserWarning, match="outside everything"):
+        in_plane(*TWO_WAYS).set_task(goal=[4.5, 3.0])
+    with pytest.warns(UserWarning, match="outside everything"):
         model = in_plane(*HAIRPIN).set_task(goal=[3.0, -20.0])
     assert np.rint(drive(model, Plane(HAIRPIN), (3, 6))[-1])[1] <= 1
 

@@ -10,7 +10,7 @@ from sr_agents.agents.chain.graph import LandmarkGraph
 from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
 from sr_agents.agents.parts.cell_rewards import cell_rewards
 from sr_agents.agents.parts.following import AVOIDED, follow
-from sr_agents.tasks import OUTSIDE, RewardTask, no_way
+from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, RewardTask, no_way
 
 _ROUTE_CACHE_ROWS = 4_000_000
 
@@ -75,7 +75,7 @@ class ChainPlan:
         else:
             what, reached = "goal", values > 0
         cut_off = float(np.mean(~reached[~graph.is_edge]))
-        if cut_off <= (0 if graph.is_exact and self.goals is not None else 0.1):
+        if cut_off <= (0 if graph.is_exact and self.goals is not None else MOST_CUT_OFF):
             return []
         return [no_way(cut_off, what, bool(graph.terminal.any()))]
 

@@ -53,6 +53,7 @@ class ChainSettings(DeepSettings):
 
 class ChainPolicy(SteeringPolicy[ChainPlan]):
     memory_size = MEMORY_SIZE
+    judges_goals = True
     planner: Planner
 
     def __init__(self, blueprint: Blueprint, settings: ChainSettings) -> None:
@@ -101,7 +102,7 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
             subgoals[arriving] = np.broadcast_to(plan.goals, subgoals.shape)[arriving]
         return subgoals
 
-    def concerns(self, plan: ChainPlan) -> list[str]:
+    def concerns(self, plan: ChainPlan, samples: RewardTask) -> list[str]:
         if plan.graph.gamma != self.settings.gamma:
             return [f"Plans keep gamma={plan.graph.gamma}, which the landmarks were built with, until you train again."]
         return plan.concerns()

@@ -175,7 +175,7 @@ class LatentPolicy(Policy[LatentPlan]):
         """For each sample: `B` of its arrival, then any features of its action, then any `B` of its departure."""
         return self.features(task.observations)
 
-    def concerns(self, plan: LatentPlan) -> list[str]:
+    def concerns(self, plan: LatentPlan, samples: RewardTask) -> list[str]:
         return list(plan.concerns)
 
     def projection(self, plan: LatentPlan) -> Projection:

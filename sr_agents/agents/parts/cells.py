@@ -137,7 +137,8 @@ class Cells:
     def from_tables(cls, tables: dict[str, Any], layout: np.dtype) -> Self:
         """Undo `to_tables`. `layout` is the dtype of one observation, its shape included."""
         values: dict[str, Any] = {name: table if table.ndim else table.item() for name, table in tables.items()}
-        return cls(**values | {"observations": np.frombuffer(tables["observations"].tobytes(), layout)})
+        values["observations"] = np.frombuffer(tables["observations"].tobytes(), layout)
+        return cls(**values)
 
 
 @kernel()

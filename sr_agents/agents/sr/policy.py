@@ -14,7 +14,7 @@ from sr_agents.tabular.counts import TransitionCounts
 from sr_agents.tabular.indexing import ObservationIndex
 from sr_agents.tabular.model import EmpiricalModel, Plan
 from sr_agents.tabular.td import TDSuccessor
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks import MOST_CUT_OFF, RewardTask
 
 MOST_CACHED_VALUES = 10_000_000  # over the plans kept for goals
 
@@ -69,6 +69,8 @@ Plans = list[TaskPlan]
 
 
 class TabularPolicy(Policy[Plans]):
+    judges_goals = True
+
     def __init__(self, blueprint: Blueprint, settings: SRSettings) -> None:
         super().__init__(blueprint)
         if not blueprint.actions.discrete:
@@ -139,7 +141,7 @@ class TabularPolicy(Policy[Plans]):
             )
         return [TaskPlan(model, self._solve(rewards), state_rewards, concerns=tuple(concerns))]
 
-    def concerns(self, plan: Plans) -> list[str]:
+    def concerns(self, plan: Plans, samples: RewardTask) -> list[str]:
         model, goal = plan[0].model, plan[0].goal
         if goal < 0:
             return list(plan[0].concerns)
@@ -147,8 +149,7 @@ class TabularPolicy(Policy[Plans]):
         extent = f"The data shows no way to the goal from {cut_off.sum():,} of its {len(cut_off):,} states"
         if (cut_off[model.rows] & model.terminated).any():
             return [f"{extent}, where episodes terminate first; gather data in an env that does not end there."]
-        # The last steps of a walk often lead somewhere new with no way back yet, which is not worth a warning.
-        return [f"{extent}; gather more data."] if cut_off.mean() > 0.1 else []
+        return [f"{extent}; gather more data."] if cut_off.mean() > MOST_CUT_OFF else []
 
     def act(
         self, plan: Plans, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None

@@ -110,9 +110,10 @@ class CellMeasure(nn.Module):
         return (1 - self.gamma) / (1 - self.discount(self.cell_times.diagonal().clamp(min=1)))
 
     def way(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
-        """`E[γ^H]` (n,), and the logits (n, d + 1) of where the time until then goes, or from the goal until it is back.
+        """`E[γ^H]` (n,), and the logits (n, d + 1) of where the time until then goes.
 
-        A cell is on the way if passing it is no detour, and the weights learn what that rule misses.
+        A cell is on the way if passing it is no detour, and the weights learn what that rule misses. From a finite goal
+        itself, the logits are for the way back to it.
         """
         table = self.table()
         to_cells, onward = _rows(table, states), table.T[goals]

@@ -15,10 +15,11 @@ from sr_agents.agents.parts.cell_rewards import CellRewards, cell_rewards
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import EmbeddingPolicy
 from sr_agents.agents.policy import Blueprint
-from sr_agents.tasks import OUTSIDE, PREFERS_TO_END, RewardTask, no_way
+from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, PREFERS_TO_END, RewardTask, no_way
 
 
 class CellPolicy(EmbeddingPolicy[CellTask]):
+    judges_goals = True
     cells: Cells
 
     def __init__(self, blueprint: Blueprint, settings: LatentSettings) -> None:
@@ -67,7 +68,7 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         prefers_to_end = self.measure.terminates and task.rewards.max() < 0 and not task.units_of(samples, True)
         return replace(paid, concern=PREFERS_TO_END) if prefers_to_end else paid
 
-    def concerns(self, plan: CellTask) -> list[str]:
+    def concerns(self, plan: CellTask, samples: RewardTask) -> list[str]:
         cells = plan.cells
         if isinstance(plan, PaidTask):
             if plan.paid.concern:
@@ -75,12 +76,18 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
             what, end = "best reward", plan.paid.holding.argmax()
         else:
             assert isinstance(plan, Goals)
-            if cells.is_outside(plan.goals, plan.points).any():
+            if cells.is_outside(plan.goals, plan.points).any() or self._is_between_samples(plan, samples):
                 return [f"The goal {OUTSIDE}"]
             what, end = "goal", plan.ends[0]
         cut_off = float(np.mean(~plan.reachable[~cells.is_edge, end]))
-        # The last steps of a walk often lead somewhere new with no way back yet, which is not worth a warning.
-        return [no_way(cut_off, what, plan.measure.terminates)] if cut_off > 0.1 else []
+        return [no_way(cut_off, what, plan.measure.terminates)] if cut_off > MOST_CUT_OFF else []
+
+    def _is_between_samples(self, plan: Goals, samples: RewardTask) -> bool:
+        """A patch is too coarse to show that a goal lies in a wall."""
+        if plan.cells.is_exact:
+            return False
+        gaps = np.linalg.norm(self.embedding(samples.observations) - plan.points, axis=1)
+        return bool(gaps.min() > max(plan.cells.look_ahead / 2, plan.cells.spacing))
 
     def locate(self, observations: np.ndarray) -> np.ndarray:
         if self.cells.is_exact and ((found := self.cells.find(observations)) >= 0).all():

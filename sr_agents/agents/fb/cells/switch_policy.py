@@ -100,8 +100,10 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
         self, plan: CellTask, observations: np.ndarray, subgoals: np.ndarray
     ) -> dict[str, np.ndarray]:
         states, there, measure = self.members(observations), self.tensor(self.locate(subgoals)), plan.measure
-        goals = (self._goals_from(plan, cells) for cells in (states.cells[:, 0], there))
-        terms = measure.switching_terms(states, there, *goals, lambda *given: plan.pay(*given) / (1 - measure.gamma))
+        goals, onward = (self._goals_from(plan, cells) for cells in (states.cells[:, 0], there))
+        terms = measure.switching_terms(
+            states, there, goals, onward, lambda *given: plan.pay(*given) / (1 - measure.gamma)
+        )
         return {name: as_array(term) for name, term in terms.items()}
 
     def tables(self) -> dict[str, np.ndarray]:

@@ -1,0 +1,91 @@
+"""Whether the data holds a goal and a way to it, for the agents whose networks would answer for any goal alike."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.csgraph import breadth_first_order
+
+from sr_agents.agents.parts.cells import summed
+from sr_agents.data.codec import ObservationCodec
+from sr_agents.data.distinct import distinct_states, row_bytes
+from sr_agents.networks import Whitener
+from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, RewardTask, no_way
+
+_N_REGIONS, _N_PROBES, _MOST_ENTRIES = 128, 256, 2**22
+#: A goal is outside if its nearest sample is this many times farther than nearly any sample's own.
+_OUTSIDE_FACTOR = 3.0
+#: Up to this many standard deviations from the data, networks do better on the goal itself than on a stand-in.
+_INTERPOLATED = 1.0
+
+
+@dataclass(frozen=True)
+class Verdict:
+    #: The goal, or the nearest state to it that the data has.
+    goal: np.ndarray
+    concerns: tuple[str, ...] = ()
+    #: Which regions show no way there, and their nearest state to the goal, if that is worth a warning.
+    cut_off: np.ndarray | None = None
+    stand_in: np.ndarray | None = None
+
+
+class Support:
+    """The samples as regions, each one finite state or a patch of whitened ones, joined where the data went."""
+
+    def __init__(self, samples: RewardTask, codec: ObservationCodec) -> None:
+        self.samples, self._whitener = samples, Whitener(codec)
+        states = samples.observations
+        self._whitener.fit(states)
+        self._chunk = max(_MOST_ENTRIES // self._whitener.width, _N_PROBES)
+        distinct = distinct_states(states)
+        self._known = None if distinct is None else {key: n for n, key in enumerate(row_bytes(distinct[0]).tolist())}
+        self._centres = states[:: 1 + len(states) // _N_REGIONS] if distinct is None else distinct[0]
+        self._states = states if distinct is None else distinct[0]
+
+    def regions_of(self, observations: np.ndarray) -> np.ndarray:
+        if self._known is None:
+            return self._nearest(observations, self._centres)[0]
+        found = np.array([self._known.get(key, -1) for key in row_bytes(observations).tolist()], int)
+        if (missing := found < 0).any():
+            found[missing] = self._nearest(observations[missing], self._centres)[0]
+        return found
+
+    def verdict(self, goal: np.ndarray) -> Verdict:
+        gaps = self._nearest(self._states, goal)[1]
+        if gaps.min() > self._widest_gap or (self._known is not None and row_bytes(goal).item() not in self._known):
+            nearest = self._states[[gaps.argmin()]]
+            return Verdict(nearest if gaps.min() > _INTERPOLATED else goal, (f"The goal {OUTSIDE}",))
+        if self.samples.previous is None:
+            return Verdict(goal)
+        (origins, arrivals), n = self._moves, len(self._centres)
+        backward = summed(arrivals, origins, 1.0, (n, n))
+        leading = breadth_first_order(backward, self.regions_of(goal).item(), return_predecessors=False)
+        cut_off, departed = ~np.isin(np.arange(n), leading), np.unique(origins)
+        if (share := float(cut_off[departed].mean())) <= MOST_CUT_OFF:
+            return Verdict(goal)
+        gaps[~np.isin(self.regions_of(self._states), departed[cut_off[departed]])] = np.inf
+        terminates = self.samples.terminated is not None and bool(self.samples.terminated.any())
+        return Verdict(goal, (no_way(share, "goal", terminates),), cut_off, self._states[[gaps.argmin()]])
+
+    @cached_property
+    def _moves(self) -> tuple[np.ndarray, np.ndarray]:
+        samples = self.samples
+        assert samples.previous is not None
+        made = samples.weights > 0
+        return self.regions_of(samples.previous[made]), self.regions_of(samples.observations[made])
+
+    @cached_property
+    def _widest_gap(self) -> float:
+        if self._known is not None or len(self._states) < 2 * _N_PROBES:
+            return np.inf if self._known is not None else _OUTSIDE_FACTOR * _INTERPOLATED
+        others = self._states[1 :: 2 * (1 + len(self._states) // min(self._chunk, 20_000))]
+        probes = self._states[:: 2 * (1 + len(self._states) // (2 * _N_PROBES))]
+        return _OUTSIDE_FACTOR * float(np.quantile(self._nearest(probes, others)[1], 0.99))
+
+    def _nearest(self, states: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `states`, the nearest of `targets` and its distance, in standard deviations."""
+        from sklearn.metrics import pairwise_distances_argmin_min
+
+        whiten, starts = self._whitener.of_array, range(0, len(states), self._chunk)
+        found = [pairwise_distances_argmin_min(whiten(states[at : at + self._chunk]), whiten(targets)) for at in starts]
+        return np.concatenate([each for each, _ in found]), np.concatenate([each for _, each in found])
