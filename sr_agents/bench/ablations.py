@@ -28,5 +28,5 @@ def _without(module: Any, **replacements: Any) -> type[FBPiSwitch]:
 HardCells = _without(partition, _N_MEMBERS=1)
 UnevenDraws = _without(partition, _traffic=lambda kinds, _: np.ones(len(kinds)))
 MeanSubgoal = _without(tasks, _MODE_COSINE=-math.inf)
-NoUphillCheck = _without(tasks, _LEAST_CHANCE=math.inf)
+IdleSubgoals = _without(tasks, _LEAST_GAIN=-math.inf)
 NoDetours = _without(tasks, _LEAST_SAVING=math.inf)

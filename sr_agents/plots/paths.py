@@ -51,7 +51,8 @@ def draw_task(ax: Axes, model: Any, env: gym.Env, episodes: Sequence[Episode] = 
     for episode in episodes[:1]:
         observations = np.array(episode.observations)
         if hasattr(model, "subgoal"):
-            stride = 1 if len(observations) < 3 * _STEPS_BETWEEN_SUBGOALS else _STEPS_BETWEEN_SUBGOALS
+            is_brief = len(observations) < 3 * _STEPS_BETWEEN_SUBGOALS or not env.action_space.shape
+            stride = 1 if is_brief else _STEPS_BETWEEN_SUBGOALS
             mark(ax, "subgoal", view.positions_of(model.subgoal(observations[::stride])))
         mark(ax, "start", view.positions_of(observations[:1]))
         if episode.goal is not None:

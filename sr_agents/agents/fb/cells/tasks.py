@@ -21,7 +21,8 @@ from sr_agents.agents.parts.cells import Cells
 _N_LIKELIEST, _MODE_COSINE = 8, 0.7
 #: A detour must save this share of the penalties ahead, and this share of one TD step in the worst of them.
 _LEAST_SAVING = 0.1
-_N_NEIGHBOURS, _LEAST_CHANCE = 12, 1e-3
+#: Of the subgoals with this share of the highest chance, one gains most. A subgoal must gain this share of that.
+_LIKELY, _LEAST_GAIN = 0.03, 0.45
 _ENTRIES_PER_CHUNK = 2**19
 
 
@@ -83,9 +84,7 @@ class CellTask:
         subgoals, aims = goals, cells.points[goals]
         if self.high_level is not None:
             logits = self.high_level(self.measure, Members.of_centres(self.tensor(here)), self.tensor(goals))
-            chances = logits.softmax(1).numpy(force=True)
-            uphill = chances * self._leads_uphill(here, goals)
-            chances = np.where(uphill.max(1, keepdims=True) > _LEAST_CHANCE, uphill, chances)
+            chances = self._without_idle(logits.softmax(1).numpy(force=True), here, goals)
             if cells.is_exact:
                 aims = cells.points[subgoals := chances.argmax(1)]
             else:
@@ -94,22 +93,14 @@ class CellTask:
             subgoals, aims = np.where(arrived, goals, subgoals), np.where(arrived[:, None], cells.points[goals], aims)
         return subgoals, cells.past_edges(subgoals, aims, cells.points[here]).astype(np.float32)
 
-    def _leads_uphill(self, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        """(n, d) whether the next cell on the straight line to each has a higher value than `here`.
+    def _without_idle(self, chances: np.ndarray, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """`chances` (n, d), less the subgoals that gain little value beside the best of the likely ones.
 
-        Where two routes are equally long, neighbours could otherwise send the agent past each other for ever.
+        The data's habits could otherwise have two neighbours send the agent to each other for ever.
         """
-        points, times = self.cells.points, self._times
-        if self.cells.is_exact:
-            return times.T[goals] < times[here, goals][:, None]
-        distinct, numbers = np.unique(here, return_inverse=True)
-        lines = _unit(points - points[distinct, None])
-        _, around = self.cells.around(points[distinct], _N_NEIGHBOURS + 1)
-        offsets = points[around] - points[distinct, None]
-        # A line leaves its cell by the bisector that it meets first.
-        soonness = lines @ offsets.mT / np.vecdot(offsets, offsets).clip(1e-6)[:, None]
-        following = np.take_along_axis(around, soonness.argmax(2), 1)[numbers]
-        return (times[following, goals[:, None]] < times[here, goals][:, None]) | self.cells.is_edge
+        gains = self._times[here, goals][:, None] - self._times.T[goals]
+        best = np.where(chances >= _LIKELY * chances.max(1, keepdims=True), gains, -np.inf).max(1, keepdims=True)
+        return chances * ((gains >= _LEAST_GAIN * best) | (best <= 0))
 
     @cached_property
     def _times(self) -> np.ndarray:
@@ -131,14 +122,11 @@ def _likeliest_mode(chances: np.ndarray, cells: Cells, here: np.ndarray) -> tupl
     """Its likeliest cell, and its mean point. The mean of all subgoals would lie in the wall between two routes."""
     rows, likeliest = np.arange(len(here)), np.argsort(-chances, 1)[:, :_N_LIKELIEST]
     chances, points, is_edge = chances[rows[:, None], likeliest], cells.points[likeliest], cells.is_edge[likeliest]
-    directions = _unit(points - cells.points[here, None])
+    offsets = points - cells.points[here, None]
+    directions = offsets / np.linalg.norm(offsets, axis=2, keepdims=True).clip(1e-6)
     modes = chances[:, None] * (directions @ directions.mT > _MODE_COSINE) * (is_edge[:, None] == is_edge[..., None])
     mode = modes[rows, modes.sum(2).argmax(1)]
     return likeliest[rows, mode.argmax(1)], np.vecmat(mode, points) / mode.sum(1, keepdims=True).clip(1e-30)
-
-
-def _unit(offsets: np.ndarray) -> np.ndarray:
-    return offsets / np.linalg.norm(offsets, axis=-1, keepdims=True).clip(1e-6)
 
 
 class Goals(CellTask):
