@@ -16,13 +16,24 @@ from sr_agents.bench.tables import Row, rows_of
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs/images/results"
-SUITES = ("mazes", "regions", "equal-time", "drop-in", "transfer", "forward-backward", "tabular", "data", "speed")
+SUITES = (
+    "switching",
+    "mazes",
+    "regions",
+    "equal-time",
+    "drop-in",
+    "transfer",
+    "forward-backward",
+    "tabular",
+    "data",
+    "speed",
+)
 #: The README's rows: a suite, and the start of some of its experiments' names.
 HEADLINES = (
-    ("mazes", ("Point, medium", "Point, large", "Ant, medium", "Ant, large")),
+    ("switching", ("Point, medium", "Point, large", "Ant, medium", "Ant, large")),
     ("equal-time", ("Point", "Ant")),
 )
-HEADLINE_AGENTS, HEADLINE_COLUMNS = ("ChainSwitch", "HIQL"), ("Official goals, %", "Seconds")
+HEADLINE_AGENTS, HEADLINE_COLUMNS = ("FBPiSwitch", "ChainSwitch", "HIQL"), ("Official goals, %", "Seconds")
 INTRODUCTION = """# Results
 
 Everything here is written by `benchmarks/publish.py` from the records in `benchmarks/records`. `sr-agents bench SUITE`
@@ -55,7 +66,7 @@ def headline():
             ):
                 if row.labels["Agent"] in HEADLINE_AGENTS:
                     values = {column: row.values[column] for column in HEADLINE_COLUMNS}
-                    rows[row.labels["Env"], row.labels["Agent"]] = Row(row.labels, values)
+                    rows.setdefault((row.labels["Env"], row.labels["Agent"]), Row(row.labels, values))
     envs = list(dict.fromkeys(env for env, _ in rows))
     return markdown_table(sorted(rows.values(), key=lambda row: envs.index(row.labels["Env"])))
 

@@ -24,12 +24,13 @@ RUNS = {
     "FBPiSwitch": (ROOMS, lambda: Dataset.collect(ROOMS, 100_000, seed=0)),
     "ChainSwitch": ("SR/antmaze-large-v0", lambda: Dataset.generate("antmaze-large-navigate-v0")),
 }
+SETTINGS = {"FB": {"representation": "learned"}}
 UNINFORMATIVE = ("time/", "train/n_updates", "train/learning_rate", "rollout/exploration_rate", "rollout/ep_len")
 
 
 def logs_of(name):
     env_id, source = RUNS[name]
-    model = getattr(sr_agents, name)("MlpPolicy", env_id, seed=0)
+    model = getattr(sr_agents, name)("MlpPolicy", env_id, seed=0, **SETTINGS.get(name, {}))
     with TemporaryDirectory() as folder:
         model.set_logger(configure(folder, ["csv"]))
         model.learn_offline(source(), log_interval=50) if callable(source) else model.learn(source, log_interval=1)

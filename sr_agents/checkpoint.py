@@ -24,7 +24,7 @@ Location = str | os.PathLike[str] | io.BufferedIOBase
 
 def _name_the_representation(contents: dict[str, Any]) -> None:
     if contents.get("agent") in ("FB", "FBPiSwitch"):
-        contents["arguments"]["representation"] = "learned"
+        contents["arguments"] |= {"representation": "learned", "left_to_data": []}
 
 
 #: For each earlier format, the step that turns its contents into those of the next.

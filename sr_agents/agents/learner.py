@@ -98,6 +98,11 @@ class Learner(ABC):
         self.modules = nn.ModuleDict()
 
     @property
+    def refit_growth(self) -> float:
+        """Online, `fit` runs whenever the data has grown by this factor."""
+        return 1.5
+
+    @property
     @abstractmethod
     def phases(self) -> Sequence[Phase]: ...
 

@@ -15,8 +15,6 @@ from sr_agents.data.sampling import Sampler
 if TYPE_CHECKING:
     from sr_agents.agents.base import Agent
 
-#: Online, the closed-form parts are refitted whenever the data has grown by this factor.
-_REFIT_GROWTH = 1.5
 _UPDATES_BETWEEN_CHECKS = 100
 
 
@@ -151,7 +149,7 @@ class OnlineRun(Run):
         if len(self.data) < min(settings.learning_starts, settings.buffer_size):
             return
         callback.on_rollout_end()
-        if self.n_seen >= min(_REFIT_GROWTH * self.fitted_at, self.fitted_at + settings.buffer_size):
+        if self.n_seen >= min(self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size):
             self.refit()
         for _ in range({None: agent.n_envs, -1: n_transitions}.get(settings.gradient_steps, settings.gradient_steps)):
             for phase in self.learner.phases:

@@ -1,5 +1,7 @@
 """Telling whether data keeps revisiting a finite set of states, however they are written."""
 
+import math
+
 import numpy as np
 
 #: Observations that are not indices count as finite up to this many distinct ones.
@@ -9,16 +11,23 @@ _SHORT = 2_000
 
 def row_bytes(states: np.ndarray) -> np.ndarray:
     """Each state as one opaque item, which can be compared, sorted and hashed."""
-    flat = np.ascontiguousarray(states).reshape(len(states), -1)
+    flat = np.ascontiguousarray(states).reshape(len(states), math.prod(states.shape[1:]))
     return flat.view(np.dtype((np.void, flat.shape[1] * flat.itemsize)))[:, 0]
 
 
-def distinct_states(states: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """The distinct states and each row's index among them, or None if states hardly ever repeat."""
+def distinct_rows(states: np.ndarray) -> np.ndarray:
+    """The distinct states, in the order of their first visits."""
+    return states[np.sort(np.unique(row_bytes(states), return_index=True)[1])]
+
+
+def distinct_states(states: np.ndarray, *, must_repeat: bool = False) -> tuple[np.ndarray, np.ndarray] | None:
+    """The distinct states and each row's index among them, or None if states hardly ever repeat.
+
+    Unless they `must_repeat`, a short walk over whole numbers counts too, since it has had no time to.
+    """
     if states.ndim == 1 and states.dtype.kind == "i":
         return np.unique(states, return_inverse=True)
-    # A short walk over whole numbers has had no time to repeat itself.
-    is_short_walk = len(states) <= _SHORT and states.dtype.kind in "fu" and not (states % 1).any()
+    is_short_walk = not must_repeat and len(states) <= _SHORT and states.dtype.kind in "fu" and not (states % 1).any()
     limit = MAX_DISTINCT if states.dtype.kind == "i" or is_short_walk else min(MAX_DISTINCT, 0.7 * len(states))
     keys, seen = row_bytes(states), dict[bytes, int]()
     ids = np.empty(len(states), np.int64)

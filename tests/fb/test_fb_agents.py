@@ -281,4 +281,4 @@ def test_the_default_task_acts_on_the_z_that_was_trained(agent):
 def test_fbs_values_stay_within_reach_on_cartpole():
     model = FB("MlpPolicy", "CartPole-v1", seed=0).learn(10_000)
     assert model.value(model.replay_buffer.states).mean() < 1.2 / (1 - model.gamma)
-    assert evaluate_policy(model, model.get_env(), 5)[0] > 3 * 22  # a random policy's return
+    assert evaluate_policy(model, model.get_env(), 5)[0] > 150

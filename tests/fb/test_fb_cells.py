@@ -231,16 +231,85 @@ def test_the_data_chooses_the_representation_and_a_checkpoint_keeps_it(agent, en
     assert model.batch_size == {"cells": 512, "learned": 256}[chosen]
 
 
-def test_states_that_outgrow_their_cells_get_a_learned_representation():
-    model = FBPiSwitch("MlpPolicy", "SR/FourRooms-v0", latent_dim=40, learning_starts=30, train_freq=30, **SMALL)
-    assert model.learn(40).representation == "cells"
-    assert model.learn(1500).representation == "learned" and model.features(0).shape == (40,)
+@both_agents
+def test_states_that_outgrow_their_cells_get_a_learned_representation_also_after_a_load(agent):
+    env = gym.make("SR/FourRooms-v0")
+    model = agent("MlpPolicy", env, latent_dim=40, seed=0).learn_offline(Dataset.collect(env, 60, seed=0), 3)
+    model.learning_rate = 0.001
+    model.save(file := io.BytesIO())
+    assert model.representation == "cells"
+    with pytest.warns(UserWarning, match="more than 40 distinct states"):
+        model = agent.load(file, annealing=0.2).learn_offline(Dataset.collect(env, 3000, seed=0), 3)
+    assert model.representation == "learned" and model.features(0).shape == (40,)
+    assert (model.learning_rate, model.annealing, model.batch_size) == (0.001, 0.2, 256)
+
+
+def line():
+    env = gym.make("SR/GridWorld-v0", layout="." * 12, obs_type="coords", max_episode_steps=40)
+    return gym.wrappers.TransformObservation(env, lambda place: place / 13, env.observation_space)
+
+
+@both_agents
+def test_a_few_new_steps_leave_a_trained_model_its_cells(agent):
+    model = agent("MlpPolicy", line(), seed=0).learn_offline(Dataset.collect(line(), 2000, seed=0), 30)
+    model.save(file := io.BytesIO())
+    model = agent.load(file, line()).learn(3)
+    if agent is FBPiSwitch:
+        model.learn_high_level(Dataset.collect(line(), 3, seed=1), 2)
+    assert model.features([0, 0]).shape == (model.latent_dim,) == (12,)
+
+
+def test_the_choice_waits_for_the_first_update_and_a_learned_b_keeps_the_users_weights():
+    model = FBPiSwitch("MlpPolicy", "CartPole-v1", seed=0).learn(10)
+    assert model.learn_offline(Dataset.collect("CartPole-v1", 2000, seed=0), 1).representation == "learned"
+    with pytest.raises(ValueError, match="keeps its representation"):
+        model.representation = "cells"
+    model = FB("MlpPolicy", "Pendulum-v1", seed=0)
+    model.learning_rate *= 0
+    model.policy.backward_map.layers[0].bias.data.fill_(0.5)
+    model.learn_offline(Dataset.collect("Pendulum-v1", 500, seed=0), 2)
+    assert (model.policy.backward_map.layers[0].bias == 0.5).all()
+
+
+@both_agents
+def test_parameters_carry_their_representation(agent):
+    (source, env), data = in_grid(agent), Dataset.collect("SR/SmallMaze-v0", 500, seed=0)
+    model = agent("MlpPolicy", env, **SMALL)
+    untrained = model.get_parameters()
+    model.set_parameters({"policy": source.get_parameters()["policy"]}, exact_match=False)
+    assert same_weights(model, source) and model.learn_offline(data, 3).representation == "cells"
+    model.set_parameters(untrained)
+    assert model.representation == "learned"
+
+
+@both_agents
+def test_an_empty_batch_gives_empty_answers(agent):
+    model = in_grid(agent)[0].set_task(goal=3)
+    nothing = np.zeros(0, int)
+    assert model.predict(nothing)[0].shape == model.value(nothing).shape == (0,)
+    assert len(model.features(nothing)) == len(model.successor_features(nothing)) == 0
+
+
+def test_pixels_that_never_repeat_get_patches_and_cross_a_maze():
+    grid = np.mgrid[0.5:3.5:6j, 0.5:5.5:10j]
+
+    class Blob(Plane):
+        def observe(self, position):
+            brightness = np.exp(-np.square(grid - np.reshape(position, (2, 1, 1))).sum(0))
+            return (240 * brightness + self.np_random.uniform(0, 3, brightness.shape)).astype(np.uint8)[..., None]
+
+    env = Blob(["#######", "#.....#", "#####.#", "#.....#", "#######"])
+    env.observation_space = gym.spaces.Box(0, 255, (6, 10, 1), np.uint8)
+    model = train(env, steps=2000).set_task(goal=env.observe([3, 1]))
+    assert model.representation == "cells" and np.linalg.norm(drive(model, env, (1, 1))[-1] - (3, 1)) < 0.6
 
 
 def test_what_cells_cannot_do_is_said():
     data = Dataset.collect("SR/Open4x4-v0", 300, seed=0)
     with pytest.warns(UserWarning, match="do not use n_peaks"):
         FBPiSwitch("MlpPolicy", "SR/Open4x4-v0", n_peaks=0).learn_offline(data, 1)
+    with pytest.warns(UserWarning, match="do not use task_blend"):
+        FBPiSwitch("MlpPolicy", "SR/Open4x4-v0").learn_offline(data, 1).task_blend = 0.5
     with pytest.raises(ValueError, match="FB has cells only for Discrete actions"):
         FB("MlpPolicy", "Pendulum-v1", representation="cells").learn_offline(Dataset.collect("Pendulum-v1", 300), 1)
     with pytest.raises(ValueError, match="limit of 1024 cells"):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sr_agents.agents.chain.graph import LandmarkGraph
-from sr_agents.agents.parts.cell_rewards import CellRewards, goal_rewards
+from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
@@ -47,7 +47,8 @@ def plan_route(graph: LandmarkGraph, paid: CellRewards, avoided: tuple[int, ...]
 
 def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()) -> Route:
     """The route to a landmark. From where the data shows no way there, it leads as near as it can."""
-    route = plan_route(graph, goal_rewards(graph, goal), avoided, _GOAL_HASTE if graph.is_risky else 1.0)
+    paid = (np.arange(len(graph)) == goal).astype(float)
+    route = plan_route(graph, CellRewards(paid, paid, graph.points), avoided, _GOAL_HASTE if graph.is_risky else 1.0)
     cut_off = (route.values <= 0) & ~graph.terminal
     if not cut_off.any():
         return route

@@ -30,7 +30,7 @@ class FB(LatentAgent):
     policy: ActionPolicy | GreedyPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
-        settings = self._settings_to_build_by()
+        settings = self.settings
         if settings.representation == "cells":
             greedy = GreedyPolicy(blueprint, settings).to(blueprint.device)
             return greedy, GreedyLearner(greedy)
@@ -38,7 +38,7 @@ class FB(LatentAgent):
         return policy, ActionLearner(policy)
 
     def _kind_for_many_states(self, data: Dataset) -> str:
-        if self.settings.representation == "cells":
+        if "representation" not in self.settings.left_to_data:
             raise ValueError(
                 f"FB has cells only for Discrete actions and up to {self._most_states} distinct states; "
                 "leave representation out, or use FBPiSwitch."

@@ -33,7 +33,7 @@ class FBPiSwitch(LatentAgent):
     learner: TwoStageLearner | CellSwitchLearner
 
     def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
-        settings = self._settings_to_build_by()
+        settings = self.settings
         if settings.representation == "cells":
             over_cells = CellSwitchPolicy(blueprint, settings).to(blueprint.device)
             return over_cells, CellSwitchLearner(over_cells)
@@ -42,7 +42,7 @@ class FBPiSwitch(LatentAgent):
 
     def _kind_for_many_states(self, data: Dataset) -> str:
         observations, actions = self.blueprint.observations, self.blueprint.actions
-        suits = self.settings.representation == "cells" or patches_suit(data, observations, actions)
+        suits = "representation" not in self.settings.left_to_data or patches_suit(data, observations, actions)
         return "patches" if suits else "learned"
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -1,6 +1,7 @@
 """The hyperparameters of the forward-backward agents, and the paper's preset."""
 
 import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -8,25 +9,26 @@ from torch import nn
 
 from sr_agents.agents.fb.cells.partition import MAX_CELLS
 from sr_agents.agents.parts.low_level import steering_net_arch
-from sr_agents.agents.settings import DeepSettings
+from sr_agents.agents.settings import DeepSettings, Schedule
 from sr_agents.data.codec import ActionCodec
 from sr_agents.names import require_known
 
 
 @dataclass
 class LatentSettings(DeepSettings):
-    """What `FB` and `FBPiSwitch` share. "auto" becomes a value from `CHOSEN` once the representation is known."""
+    """What `FB` and `FBPiSwitch` share. The defaults are those for a learned `B`."""
 
     #: None becomes 0.98 for each TD step, when training first sees the data.
     gamma: Any = None
     #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
     representation: str = "auto"
-    learning_rate: Any = "auto"
+    #: The settings that were not given, which follow the representation. `of` fills it in.
+    left_to_data: Sequence[str] = ()
+    learning_rate: float | Schedule = 3e-3
     #: A constant `learning_rate` falls towards zero over this last share of each stage. A schedule is used as it is.
-    annealing: Any = "auto"
-    batch_size: Any = "auto"
-    #: `d`, the length of `F`, `B` and `z`. Over cells, "auto" follows the ground that the data covers.
-    latent_dim: Any = "auto"
+    annealing: float = 0.5
+    #: `d`, the length of `F`, `B` and `z`. If it is not given, cells are as many as suit the data.
+    latent_dim: int = 64
     #: Random sine waves that join an observation of up to 32 real numbers, if it moves slowly or keeps repeating.
     n_fourier_features: int = 64
     #: How many copies of `F` are trained and averaged.
@@ -45,16 +47,25 @@ class LatentSettings(DeepSettings):
 
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
 
-    def __post_init__(self) -> None:
-        require_known("representation", self.representation, ("auto", "cells", "learned"))
-        if self.left_open:
-            stand_ins = {name: CHOSEN["learned"][name] for name in self.left_open}
-            self.policy_kwargs = replace(self, **stand_ins).policy_kwargs  # which checks the others
-        else:
-            self.check()
+    @classmethod
+    def of(cls, arguments: dict[str, Any], agent: str) -> Self:
+        if "left_to_data" in arguments:
+            return super().of(arguments, agent)
+        defaults = {"representation": "auto", "gamma": None}
+        given = {name: value for name, value in arguments.items() if name not in defaults or value != defaults[name]}
+        sizes = arguments.get("policy_kwargs")
+        names = (
+            "representation",
+            "gamma",
+            *_SIZES,
+            *(name for name in (*_OVER_CELLS, *_COUNTED) if hasattr(cls, name)),
+        )
+        taken = {*given, *(sizes if isinstance(sizes, Mapping) else ())}
+        return super().of(given | {"left_to_data": [name for name in names if name not in taken]}, agent)
 
-    def check(self) -> None:
+    def __post_init__(self) -> None:
         super().__post_init__()
+        require_known("representation", self.representation, ("auto", "cells", "learned"))
         self.require_whole("latent_dim", least=3)
         if self.representation == "cells" and self.latent_dim > MAX_CELLS:
             raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
@@ -67,34 +78,29 @@ class LatentSettings(DeepSettings):
             self.require_between(name, 0)
 
     @property
-    def left_open(self) -> list[str]:
-        return [
-            name
-            for name in CHOSEN["learned"]
-            if isinstance(value := getattr(self, name, None), str) and value == "auto"
-        ]
-
-    @property
-    def is_undecided(self) -> bool:
-        if self.representation == "cells":
-            return any(name in CHOSEN["patches"] for name in self.left_open)
-        return self.representation == "auto"
-
-    @property
     def only_for_learned(self) -> list[str]:
         """The settings that were given and that cells do not use."""
         return [name for name in _ONLY_FOR_LEARNED if getattr(self, name, None) != getattr(type(self), name, None)]
 
-    def decide(self, kind: str, actions: ActionCodec) -> None:
-        """Fill in the choices for `kind`, a key of `CHOSEN`."""
-        chosen = {name: value for name, value in CHOSEN[kind].items() if name in self.left_open}
-        if kind != "learned":
-            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
-            chosen["policy_kwargs"] = sizes | self.policy_kwargs
-        vars(self).update(vars(replace(self, representation="learned" if kind == "learned" else "cells", **chosen)))
+    @property
+    def n_cells(self) -> int | None:
+        return None if "latent_dim" in self.left_to_data else self.latent_dim
 
-    def spelled_out(self) -> dict[str, Any]:
-        return dict(vars(self)) if self.is_undecided else super().spelled_out()
+    def keep(self, names: Collection[str]) -> None:
+        """The user has given these, so the data no longer chooses them."""
+        names = {*names, *(_SIZES if "policy_kwargs" in names else ())}
+        self.left_to_data = [name for name in self.left_to_data if name not in names]
+
+    def decide(self, kind: str, actions: ActionCodec) -> None:
+        """Fill in the choices for a "learned" `B`, or for cells that are "patches" or "states"."""
+        chosen = {name: getattr(type(self), name) for name in self.left_to_data if name in vars(self)}
+        sizes = {name: value for name, value in self.policy_kwargs.items() if name not in self.left_to_data}
+        if kind != "learned":
+            over_cells = _OVER_CELLS | (_OVER_STATES if kind == "states" else {})
+            chosen |= {name: value for name, value in over_cells.items() if name in chosen}
+            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU} | sizes
+        chosen |= {"representation": "learned" if kind == "learned" else "cells", "policy_kwargs": sizes}
+        vars(self).update(vars(replace(self, **chosen)))
 
     def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
         if name != "gamma" or self.gamma is not None:
@@ -106,8 +112,8 @@ class FBSettings(LatentSettings):
     #: Offline: how strongly the policy keeps to the data's actions. 0 is plain FB. Online there is no such term.
     bc_weight: float = 0.3
 
-    def check(self) -> None:
-        super().check()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.require_between("bc_weight", 0)
 
 
@@ -121,21 +127,21 @@ class FBPiSwitchSettings(LatentSettings):
     high_level: str = "learned"
     #: What the high level trains on: the "exact" switching advantage, the authors' "proxy", or the "plain" V(w) - V(s).
     advantage: str = "exact"
-    expectile: Any = "auto"
+    expectile: float = 0.9
     #: What multiplies the advantage in each level's weights.
-    low_temperature: Any = "auto"
+    low_temperature: float = 2.0
     high_temperature: float = 2.0
     #: The low level goes this many times further from the data's own policy than the weighted regression alone.
-    guidance: Any = "auto"
+    guidance: float = 2.0
     #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
     task_blend: float = 1.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
-    subgoal_steps: Any = "auto"
+    subgoal_steps: float | None = 8.0
     #: Stage 2's share of the gradient steps of `learn_offline`.
-    high_level_share: Any = "auto"
+    high_level_share: float = 0.25
 
-    def check(self) -> None:
-        super().check()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         require_known("preset", self.preset, ("cpu", "paper"))
         require_known("recipe", self.recipe, ("cpu", "paper"))
         require_known("high_level", self.high_level, ("learned", "none"))
@@ -165,23 +171,20 @@ _ONLY_FOR_LEARNED = (
     *("n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight", "task_blend", "tau"),
     *("bc_weight", "value_weight"),
 )
-_OVER_CELLS = {"learning_rate": 6e-3, "annealing": 1.0, "batch_size": 512, "guidance": 1.0, "subgoal_steps": 1.0}
-#: What "auto" becomes: for a learned `B`, for cells that are patches, and for cells that are single states.
-CHOSEN: dict[str, dict[str, Any]] = {
-    "learned": {
-        "latent_dim": 64,
-        "learning_rate": 3e-3,
-        "annealing": 0.5,
-        "batch_size": 256,
-        "expectile": 0.9,
-        "low_temperature": 2.0,
-        "guidance": 2.0,
-        "subgoal_steps": 8.0,
-        "high_level_share": 0.25,
-    },
-    "patches": _OVER_CELLS | {"expectile": 0.9, "low_temperature": 1.0},
-    "states": _OVER_CELLS | {"expectile": 0.98, "low_temperature": 4.0},
+_SIZES = ("net_arch", "activation_fn")
+#: Over cells, these follow from the data's size.
+_COUNTED = ("latent_dim", "high_level_share")
+#: What replaces the defaults over cells, and what further where each is one state.
+_OVER_CELLS = {
+    "learning_rate": 6e-3,
+    "annealing": 1.0,
+    "batch_size": 512,
+    "expectile": 0.9,
+    "low_temperature": 1.0,
+    "guidance": 1.0,
+    "subgoal_steps": 1.0,
 }
+_OVER_STATES = {"expectile": 0.98, "low_temperature": 4.0}
 
 #: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.
 PAPER_PRESET: dict[str, Any] = {

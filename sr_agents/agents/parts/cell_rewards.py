@@ -28,11 +28,6 @@ class CellRewards:
     concern: str = ""
 
 
-def goal_rewards(cells: Cells, goal: int) -> CellRewards:
-    paid = (np.arange(len(cells)) == goal).astype(float)
-    return CellRewards(paid, paid, cells.points)
-
-
 def cell_rewards(cells: Cells, task: RewardTask, points: np.ndarray) -> CellRewards:
     """`points` are the slow coordinates of the task's observations."""
     paid, best = (_table_rewards if cells.is_exact else _sample_rewards)(cells, task, points), _best_samples(task)

@@ -88,7 +88,7 @@ class Cells:
 
     def find(self, observations: np.ndarray) -> np.ndarray:
         """The cell that is exactly each observation, or -1."""
-        return np.array([self._by_bytes.get(key, -1) for key in row_bytes(observations).tolist()])
+        return np.array([self._by_bytes.get(key, -1) for key in row_bytes(observations).tolist()], int)
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
         """The nearest cell that the agent can steer from."""

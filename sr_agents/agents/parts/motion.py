@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import KDTree
 
-from sr_agents.agents.parts.cells import spread, summed
+from sr_agents.agents.parts.cells import Cells, spread, summed
 from sr_agents.agents.parts.embedding import JITTER, JUMP_FACTOR
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
@@ -72,13 +72,21 @@ class Motion:
         return reach, path[rows[gaps >= reach] + horizon // 2]
 
 
-def coasting_share(data: Dataset, points: np.ndarray, actions: ActionCodec) -> float:
-    """The share of the steps' squared lengths that their own actions leave unexplained."""
+def coasting_share(data: Dataset, points: np.ndarray, actions: ActionCodec, cells: Cells | None = None) -> float:
+    """The share of the steps' squared lengths that their own actions leave unexplained.
+
+    With `cells`, an action may have another effect in each, as it has where the coordinates are curved.
+    """
     taken = actions.encode(data.actions[:100_000])
     causes = np.eye(actions.size)[taken] if actions.discrete else taken
     steps = points[data.next_rows[: len(taken)]] - points[data.rows[: len(taken)]]
     steps /= np.linalg.norm(steps, axis=1, keepdims=True).clip(1)  # or a few jumps would outweigh the rest
     unexplained = steps - causes @ np.linalg.lstsq(causes, steps)[0]
+    if cells is not None:
+        cell = cells.nearest(points[data.rows[: len(taken)]])
+        for rows in cell == np.unique(cell)[:, None]:
+            varied = causes[rows] - causes[rows].mean(0)  # a cell's drift is no effect of an action
+            unexplained[rows] = steps[rows] - varied @ np.linalg.lstsq(varied, steps[rows], 1e-6)[0]
     return float(np.square(unexplained).sum() / max(np.square(steps).sum(), 1e-12))
 
 

@@ -37,7 +37,7 @@ class Support:
         states = samples.observations
         self._whitener.fit(states)
         self._chunk = max(_MOST_ENTRIES // self._whitener.width, _N_PROBES)
-        distinct = distinct_states(states)
+        distinct = distinct_states(states, must_repeat=True)
         self._known = None if distinct is None else {key: n for n, key in enumerate(row_bytes(distinct[0]).tolist())}
         self._centres = states[:: 1 + len(states) // _N_REGIONS] if distinct is None else distinct[0]
         self._states = states if distinct is None else distinct[0]

@@ -65,22 +65,25 @@ class GreedyReward(PaidTask):
 
     def __init__(self, policy: GreedyPolicy, task: RewardTask, samples: RewardTask) -> None:
         super().__init__(*policy.parts(), policy.paid_by(task, samples))
-        self.outcomes, gamma, every = policy.outcomes, self.measure.gamma, np.arange(self.d)
-        self.going_on, tried = as_array(self.outcomes.going_on), self.outcomes.tried.numpy(force=True)
-        paid = (self.going_on + as_array(self.outcomes.ending)) @ self.paid.passing
-        if task.previous is not None and task.actions is not None:
-            pairs = policy.locate(task.previous) * paid.shape[1] + policy.blueprint.actions.encode(task.actions)
-            totals, weights = (
-                np.bincount(pairs, each, paid.size) for each in (task.weights * task.rewards, task.weights)
-            )
-            np.divide(totals, weights, out=paid.reshape(-1), where=weights > 0)
+        outcomes, gamma, every = policy.outcomes, self.measure.gamma, np.arange(self.d)
+        self.going_on, self.ending = as_array(outcomes.going_on), as_array(outcomes.ending)
+        tried, chances = outcomes.tried.numpy(force=True), self.going_on + self.ending
         # Where nothing terminates a constant changes no behaviour, and it would magnify the errors of `F`.
-        self.offset = 0.0 if self.measure.terminates else float(np.median(paid[tried]))
-        worst = min(paid[tried].min() - self.offset, 0) / (1 - gamma)
-        paid = np.where(tried, paid - self.offset, worst) * ~self.cells.terminal[:, None]
-        goal_actions = self.outcomes.goal_values(self.measure).argmax(1).numpy(force=True)
-        actions = np.c_[goal_actions, np.tile(np.arange(paid.shape[1]), (self.d, 1))]
-        values = np.array([self.visits(number) @ paid[every, taken] for number, taken in enumerate(actions.T)])
+        self.offset = 0.0 if self.measure.terminates else float(np.median(self.paid.passing))
+        on_arrival = self.paid.passing - self.offset
+        paid = _transition_rewards(policy, task, chances @ self.paid.passing) - self.offset
+        worst = min(paid[tried].min(), 0) / (1 - gamma)
+        paid = np.where(tried, paid, worst) * ~self.cells.terminal[:, None]
+        # `F` knows the arrivals at its goal best, so only what they leave unexplained is paid on departure.
+        on_departure = paid - chances @ on_arrival
+        goal_actions = outcomes.goal_values(self.measure).argmax(1).numpy(force=True).T
+        actions = np.r_[goal_actions, np.arange(paid.shape[1])[:, None].repeat(self.d, 1)]
+        values = np.array(
+            [
+                self.visits(number) @ (on_arrival / gamma + on_departure[every, taken]) - on_arrival / gamma
+                for number, taken in enumerate(actions)
+            ]
+        )
         values[: self.d][~self.reachable.T] = -np.inf
         #: (d,) the number of the best policy from each state.
         self.best = values.argmax(0)
@@ -88,16 +91,30 @@ class GreedyReward(PaidTask):
         ties = _TIE_BREAK * (1 - gamma) * np.abs(paid[tried]).max() * np.arange(paid.shape[1])
         least = np.where(tried, after, np.inf).min(1, keepdims=True, initial=after.max()) + worst - 2 * ties[-1]
         self.q_values = np.where(tried, after, least) - ties + self.offset / (1 - gamma)
+        self.q_values[self.cells.terminal] = 0
 
     def visits(self, number: int) -> np.ndarray:
         """The successor matrix (d, d) of a goal's policy or, past those, of one that repeats an action."""
         if number < self.d:
             return goal_visits(self.measure, np.arange(self.d), np.full(self.d, number))
-        return np.linalg.inv(np.eye(self.d) - self.measure.gamma * self.going_on[:, number - self.d])
+        gamma, action, itself = self.measure.gamma, number - self.d, np.eye(self.d)
+        return np.linalg.solve(itself - gamma * self.going_on[:, action], itself + gamma * self.ending[:, action])
+
+
+def _transition_rewards(policy: CellPolicy, task: RewardTask, of_arrivals: np.ndarray) -> np.ndarray:
+    """The mean reward of each action in each state, (d, actions). It is `of_arrivals` where the task has no label."""
+    if task.previous is None or task.actions is None:
+        return of_arrivals
+    pairs = policy.locate(task.previous) * of_arrivals.shape[1] + policy.blueprint.actions.encode(task.actions)
+    weights = task.weights * (policy.cells.find(task.previous) >= 0)
+    totals, counts = (np.bincount(pairs, each, of_arrivals.size) for each in (weights * task.rewards, weights))
+    return np.divide(totals, counts, out=of_arrivals.flatten(), where=counts > 0).reshape(of_arrivals.shape)
 
 
 class GreedyGoals(Goals):
-    outcomes: Outcomes
+    def __init__(self, policy: GreedyPolicy, goals: np.ndarray) -> None:
+        super().__init__(*policy.parts(), goals, policy.embedding(goals))
+        self.outcomes = policy.outcomes
 
     @cached_property
     def q_values(self) -> np.ndarray:
@@ -121,9 +138,7 @@ class GreedyPolicy(CellPolicy):
         return cast(Outcomes, self.over_cells["outcomes"])
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> CellTask:
-        plan = GreedyGoals(*self.parts(), goals, self.embedding(goals))
-        plan.outcomes = self.outcomes
-        return plan
+        return GreedyGoals(self, goals)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> CellTask:
         return GreedyReward(self, task, samples)
@@ -143,8 +158,7 @@ class GreedyPolicy(CellPolicy):
 
     def value(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
         here = self.locate(observations)
-        onward = np.where(self.cells.terminal[here], 0, self._q_values(plan, here).max(1))
-        return self.projected_reward(plan, observations) + plan.measure.gamma * onward
+        return self.projected_reward(plan, observations) + plan.measure.gamma * self._q_values(plan, here).max(1)
 
     def q_values(self, plan: CellTask, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
         return _after(self._q_values(plan, self.locate(observations)), actions)

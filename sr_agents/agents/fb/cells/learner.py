@@ -39,8 +39,9 @@ class CellLearner(Learner):
         """How much each stretch stands for each goal's policy, and the TD errors to use. All are (n, d)."""
 
     @property
-    def n_cells(self) -> int | None:
-        return None if self.settings.latent_dim == "auto" else self.settings.latent_dim
+    def refit_growth(self) -> float:
+        """A state has no cell until a refit, so finite data gets them often."""
+        return 1.1 if self.policy.is_finite else super().refit_growth
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         """New cells need training, so those that there are stay until an update is due."""
@@ -54,7 +55,8 @@ class CellLearner(Learner):
     def read(self, data: Dataset) -> Walks:
         policy, actions = self.policy, self.policy.blueprint.actions
         if (rng := self._partition_rng) is not None:
-            self.adopt(Partition(data, policy.embedding, actions, self.n_cells, self.settings.n_steps, rng), data)
+            sizes = (self.settings.n_cells, self.settings.n_steps)
+            self.adopt(Partition(data, policy.embedding, actions, *sizes, rng, policy.is_finite), data)
             self._partition_rng = None
         if self._walks is None:
             points, device = policy.embedding(data.states), policy.blueprint.device
@@ -66,8 +68,12 @@ class CellLearner(Learner):
         if self.policy.set_cells(partition.cells, partition.n_steps, bool(data.terminated.any())):
             self._restart_descents()
 
+    def restart(self) -> None:
+        """The policy has been given other cells and weights."""
+        self._walks = self._partition_rng = None
+        self._restart_descents()
+
     def _restart_descents(self) -> None:
-        self.descents.pop("actions", None)  # only some cells have it
         for name, network in self.policy.over_cells.items():
             if weights := list(network.parameters()):
                 self.descents[name] = Descent(weights)
@@ -78,8 +84,7 @@ class CellLearner(Learner):
         self._learning_rate = rate
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        self._walks = self._partition_rng = None
-        self._restart_descents()
+        self.restart()
         super().load_state_dict(state, strict)
 
     def sample_steps(self, sampler: Sampler) -> tuple[Stretches, Tensor]:

@@ -12,7 +12,7 @@ from sr_agents.agents.parts.embedding import Embedding, slow_projection
 from sr_agents.agents.parts.motion import Motion, coasting_share, is_carried_along
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_states
+from sr_agents.data.distinct import distinct_rows, distinct_states
 from sr_agents.data.sampling import Sampler
 from sr_agents.networks import Whitener
 
@@ -51,34 +51,34 @@ def members_of(cells: Cells, observations: np.ndarray, points: np.ndarray) -> tu
     return nearest, (closeness / closeness.sum(1, keepdims=True)).astype(np.float32)
 
 
-def finite_states(data: Dataset, actions: ActionCodec, most: int) -> np.ndarray | None:
-    """The distinct states, if the data keeps revisiting at most that many, with Discrete actions."""
-    distinct = distinct_states(data.states) if actions.discrete else None
-    return distinct[0] if distinct is not None and len(distinct[0]) <= most else None
+def has_finite_states(data: Dataset, actions: ActionCodec, most: int) -> bool:
+    """Whether the data keeps revisiting at most that many states, with Discrete actions."""
+    distinct = distinct_states(data.states, must_repeat=True) if actions.discrete else None
+    return distinct is not None and len(distinct[0]) <= most
 
 
 def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionCodec) -> bool:
     """Whether the agent can be steered from patch to patch of the slow coordinates, and they hold its reward."""
-    if finite_states(data, actions, len(data.states)) is not None:
+    if has_finite_states(data, actions, len(data.states)):
         return False
     embedding = Embedding(Whitener(observations))
     found = Partition(data, embedding, actions, _FEWEST_CELLS, None, np.random.default_rng(0))
-    cells = found.cells
+    cells, points = found.cells, embedding(data.states)
     # A body that coasts needs a space that is wide beside its stopping distance.
-    has_room = found.coasting < 0.5 or found.n_steps >= _ROOMY_TD_STEP
+    has_room = found.n_steps >= _ROOMY_TD_STEP or coasting_share(data, points, actions, cells) < 0.5
     if not has_room or is_carried_along(data, found.coasting, cells.holdable[~cells.terminal]):
         return False
     rewards = data.rewards[drawn := slice(None, None, len(data) // 100_000 + 1)].astype(float)
     if np.mean(rewards != np.median(rewards)) < 0.5:
         return True
     # A dense reward that the cells do not explain, such as one for speed, shows that they miss what matters.
-    cell = cells.nearest(embedding(data.states[data.next_rows[drawn]]))
+    cell = cells.nearest(points[data.next_rows[drawn]])
     means = np.bincount(cell, rewards) / np.bincount(cell).clip(1)
     return bool(means[cell].var() > rewards.var() / 2)
 
 
 class Partition:
-    """Cells for some data: one for each of a few finite states, or else k-means patches of the slow coordinates."""
+    """Cells for some data: one for each finite state, or else k-means patches of the slow coordinates."""
 
     def __init__(
         self,
@@ -88,14 +88,16 @@ class Partition:
         n_cells: int | None,
         n_steps: int | None,
         rng: np.random.Generator,
+        is_finite: bool = False,
     ) -> None:
         """It also fits `embedding`."""
         before, after = embedding.whitened_steps(data, rng)
         embedding.set_projection(slow_projection(before, after).astype(np.float32), before)
-        points, states = embedding(data.states), finite_states(data, actions, n_cells or MAX_CELLS)
-        if states is not None:
+        if is_finite:
+            states = distinct_rows(data.states)
             self.cells, self.n_steps, self.coasting = _exact_cells(data, states, embedding(states)), 1, 0.0
             return
+        points = embedding(data.states)
         motion, self.coasting = Motion(data, points), coasting_share(data, points, actions)
         extent = float(np.sqrt(points[:: len(points) // 100_000 + 1].var(0).sum()))
         self.n_steps = n_steps or int(np.clip(round(extent / 2), 1, _LONGEST_TD_STEP))

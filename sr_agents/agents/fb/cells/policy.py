@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import Members, members_of
+from sr_agents.agents.fb.cells.partition import MAX_CELLS, Members, members_of
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.parts.cell_rewards import CellRewards, cell_rewards
@@ -21,6 +21,8 @@ from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, PREFERS_TO_END, RewardTask, n
 class CellPolicy(EmbeddingPolicy[CellTask]):
     judges_goals = True
     cells: Cells
+    #: Whether each state is to have a cell.
+    is_finite = False
 
     def __init__(self, blueprint: Blueprint, settings: LatentSettings) -> None:
         super().__init__(blueprint, settings)
@@ -53,6 +55,9 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         return True
 
     def _build_over_cells(self, n_steps: int, terminates: bool, gamma: float) -> None:
+        self.is_finite = self.cells.is_exact
+        if self.settings.n_cells is None:
+            self.settings.latent_dim = int(np.clip(len(self.cells), 3, MAX_CELLS))
         networks = {"measure": CellMeasure(self.cells, gamma, n_steps, terminates)} | self.networks_beside_the_measure()
         self.over_cells = nn.ModuleDict(networks).to(self.blueprint.device)
 
@@ -80,7 +85,9 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
                 return [f"The goal {OUTSIDE}"]
             what, end = "goal", plan.ends[0]
         cut_off = float(np.mean(~plan.reachable[~cells.is_edge, end]))
-        return [no_way(cut_off, what, plan.measure.terminates)] if cut_off > MOST_CUT_OFF else []
+        if cut_off <= MOST_CUT_OFF:
+            return []
+        return [f"{no_way(cut_off, what, plan.measure.terminates)} Very short training has the same effect."]
 
     def _is_between_samples(self, plan: Goals, samples: RewardTask) -> bool:
         """A patch is too coarse to show that a goal lies in a wall."""

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sr_agents import formulas, losses
 from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
-from sr_agents.agents.fb.cells.partition import MAX_CELLS, Partition, Stretches, finite_states
+from sr_agents.agents.fb.cells.partition import Partition, Stretches
 from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.learner import Descent, Metrics, Phase
@@ -42,7 +42,6 @@ class CellSwitchLearner(CellLearner):
     @property
     def phases(self) -> Sequence[Phase]:
         n_first, share = MEASURE_UPDATES + self._low_level_updates, self.settings.high_level_share
-        share = _HIGH_LEVEL_UPDATES / (n_first + _HIGH_LEVEL_UPDATES) if share == "auto" else share
         second = Phase("stage 2", share, self.sample_subgoals, self.update_high_level)
         if self.high_level_only:
             return [second]
@@ -56,13 +55,17 @@ class CellSwitchLearner(CellLearner):
 
     def default_budget(self, data: Dataset) -> int:
         self._count_low_level_updates(data)
-        total = MEASURE_UPDATES + self._low_level_updates + _HIGH_LEVEL_UPDATES
-        return max(round(total * sum(phase.share for phase in self.phases)), 1)
+        return max(round(self._budget * sum(phase.share for phase in self.phases)), 1)
 
     def _count_low_level_updates(self, data: Dataset) -> None:
-        policy = self.policy
-        is_finite = finite_states(data, policy.blueprint.actions, self.n_cells or MAX_CELLS) is not None
-        self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES if is_finite else policy.steering_budget(data)
+        policy, settings = self.policy, self.settings
+        self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES if policy.is_finite else policy.steering_budget(data)
+        if "high_level_share" in settings.left_to_data:
+            settings.high_level_share = _HIGH_LEVEL_UPDATES / self._budget
+
+    @property
+    def _budget(self) -> int:
+        return MEASURE_UPDATES + self._low_level_updates + _HIGH_LEVEL_UPDATES
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         self._count_low_level_updates(data)

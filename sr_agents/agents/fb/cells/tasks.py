@@ -22,7 +22,7 @@ _N_LIKELIEST, _MODE_COSINE = 8, 0.7
 #: A detour must save this share of the penalties ahead, and this share of one TD step in the worst of them.
 _LEAST_SAVING = 0.1
 #: Of the subgoals with this share of the highest chance, one gains most. A subgoal must gain this share of that.
-_LIKELY, _LEAST_GAIN = 0.03, 0.45
+_LIKELY, _LEAST_GAIN = 0.03, 0.4
 _ENTRIES_PER_CHUNK = 2**19
 
 
@@ -84,23 +84,24 @@ class CellTask:
         subgoals, aims = goals, cells.points[goals]
         if self.high_level is not None:
             logits = self.high_level(self.measure, Members.of_centres(self.tensor(here)), self.tensor(goals))
-            chances = self._without_idle(logits.softmax(1).numpy(force=True), here, goals)
+            chances = logits.softmax(1).numpy(force=True)
+            useful = chances * self._is_useful(chances, here, goals)
             if cells.is_exact:
-                aims = cells.points[subgoals := chances.argmax(1)]
+                aims = cells.points[subgoals := useful.argmax(1)]
             else:
-                subgoals, aims = _likeliest_mode(chances, cells, here)
+                subgoals, aims = _likeliest_mode(chances, useful, cells, here)
             arrived = (here == goals) | (subgoals == goals)
             subgoals, aims = np.where(arrived, goals, subgoals), np.where(arrived[:, None], cells.points[goals], aims)
         return subgoals, cells.past_edges(subgoals, aims, cells.points[here]).astype(np.float32)
 
-    def _without_idle(self, chances: np.ndarray, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
-        """`chances` (n, d), less the subgoals that gain little value beside the best of the likely ones.
+    def _is_useful(self, chances: np.ndarray, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """(n, d) false for the subgoals that gain little value beside the best of the likely ones.
 
         The data's habits could otherwise have two neighbours send the agent to each other for ever.
         """
         gains = self._times[here, goals][:, None] - self._times.T[goals]
         best = np.where(chances >= _LIKELY * chances.max(1, keepdims=True), gains, -np.inf).max(1, keepdims=True)
-        return chances * ((gains >= _LEAST_GAIN * best) | (best <= 0))
+        return (gains >= _LEAST_GAIN * best) | (best <= 0)
 
     @cached_property
     def _times(self) -> np.ndarray:
@@ -118,15 +119,22 @@ class CellTask:
         return goals
 
 
-def _likeliest_mode(chances: np.ndarray, cells: Cells, here: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its likeliest cell, and its mean point. The mean of all subgoals would lie in the wall between two routes."""
-    rows, likeliest = np.arange(len(here)), np.argsort(-chances, 1)[:, :_N_LIKELIEST]
-    chances, points, is_edge = chances[rows[:, None], likeliest], cells.points[likeliest], cells.is_edge[likeliest]
+def _likeliest_mode(
+    chances: np.ndarray, useful: np.ndarray, cells: Cells, here: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The mode with the most `useful` chance: its likeliest such cell, and its mean point under all `chances`.
+
+    The mean of all subgoals would lie in the wall between two routes, and that of the useful ones would cut corners.
+    """
+    rows, likeliest = np.arange(len(here))[:, None], np.argsort(-chances - useful, 1)[:, :_N_LIKELIEST]
+    chances, useful = chances[rows, likeliest], useful[rows, likeliest]
+    points, is_edge = cells.points[likeliest], cells.is_edge[likeliest]
     offsets = points - cells.points[here, None]
     directions = offsets / np.linalg.norm(offsets, axis=2, keepdims=True).clip(1e-6)
-    modes = chances[:, None] * (directions @ directions.mT > _MODE_COSINE) * (is_edge[:, None] == is_edge[..., None])
-    mode = modes[rows, modes.sum(2).argmax(1)]
-    return likeliest[rows, mode.argmax(1)], np.vecmat(mode, points) / mode.sum(1, keepdims=True).clip(1e-30)
+    modes = (directions @ directions.mT > _MODE_COSINE) & (is_edge[:, None] == is_edge[..., None])
+    members = modes[rows[:, 0], (np.matvec(modes, useful) * (useful > 0)).argmax(1)]
+    shares = chances * members / np.vecdot(chances, members)[:, None].clip(1e-30)
+    return likeliest[rows[:, 0], (useful * members).argmax(1)], np.vecmat(shares, points)
 
 
 class Goals(CellTask):
