@@ -58,11 +58,11 @@ def restore[AnyAgent: Agent](
     arguments = from_plain(contents["arguments"], overrides)
     arguments |= {name: value for name, value in overrides.items() if name in keywords}
     agent = cls(contents["policy"], None, device=device, _init_setup_model=False, **arguments)
-    for name in (custom_objects | keywords).keys() & vars(agent.settings).keys():
-        setattr(agent, name, getattr(agent, name))  # so that it counts as given
     agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
     agent._setup_model()
+    for name in (custom_objects | keywords).keys() & vars(agent.settings).keys():
+        setattr(agent, name, getattr(agent, name))  # so that it counts as given
     agent.set_parameters(contents["parameters"])
     for name in _PROGRESS:
         setattr(agent, name, contents["progress"][name.lstrip("_")])

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from sr_agents.agents.fb.cells import partition, tasks
+from sr_agents.agents.fb.cells import partition, rewards, tasks
 from sr_agents.agents.fb.pi_switch import FBPiSwitch
 
 
@@ -29,4 +29,4 @@ HardCells = _without(partition, _N_MEMBERS=1)
 UnevenDraws = _without(partition, _traffic=lambda kinds, _: np.ones(len(kinds)))
 MeanSubgoal = _without(tasks, _MODE_COSINE=-math.inf)
 IdleSubgoals = _without(tasks, _LEAST_GAIN=-math.inf)
-NoDetours = _without(tasks, _LEAST_SAVING=math.inf)
+NoDetours = _without(rewards, _LEAST_SAVING=math.inf)

@@ -3,9 +3,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from plane import TWO_WAYS, Plane, wandering
 
-from sr_agents import Dataset
+from sr_agents import Dataset, FBPiSwitch
 from sr_agents.agents.environments import SpacesOnly
+from sr_agents.bench import ablations
 from sr_agents.bench.baselines.her import HER, WithGoalOffset
 from sr_agents.bench.baselines.hiql import GCBC, HIQL
 from sr_agents.bench.baselines.q_learning import QLearning
@@ -50,3 +52,17 @@ def test_hiqls_value_on_a_ring_is_the_discount_to_the_power_of_the_distance():
     model = HIQL("MlpPolicy", env, gamma=0.8, n_steps=1, **SMALL).learn_offline(data, 2000)
     values = np.array([model.set_task(goal=goal).value(states) for goal in states])
     assert values == pytest.approx(0.8 ** ((states[:, None] - states) % 6), abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ["HardCells", "UnevenDraws", "MeanSubgoal", "IdleSubgoals", "NoDetours"])
+def test_each_ablation_changes_what_the_agent_does(name):
+    def actions(agent):
+        model = agent("MlpPolicy", Plane(TWO_WAYS), seed=0, batch_size=64, policy_kwargs={"net_arch": [8]})
+        model.learn_offline(data, 250).set_task(
+            reward=lambda at: (at[:, 1] > 5) - 9.0 * (np.abs(at - (1, 3)).max(1) < 0.5)
+        )
+        return model.predict(data.states[::20], deterministic=True)[0]
+
+    data = wandering(Plane(TWO_WAYS), 5000)
+    assert not np.array_equal(actions(getattr(ablations, name)), actions(FBPiSwitch))

@@ -1,6 +1,7 @@
 """FBPiSwitch and FB over cells, against exact tables and small mazes whose answers are plain to see."""
 
 import io
+from copy import deepcopy
 from functools import cache
 
 import gymnasium as gym
@@ -171,6 +172,13 @@ def test_reach_discount_is_that_of_the_shortest_path():
     distances = cell_distances(env.unwrapped.walls)
     reach = model.reach_discount(*np.divmod(np.arange(distances.size), len(distances)))
     np.testing.assert_allclose(np.log(reach) / np.log(model.gamma), distances.ravel(), rtol=0.2, atol=0.1)
+
+
+def test_gamma_can_be_set_on_a_trained_model():
+    model = deepcopy(in_grid(FB)[0])
+    model.gamma = 0.5
+    steps = cell_distances(in_grid(FB)[1].unwrapped.walls)[0, :6]  # the corner lets the agent stay
+    np.testing.assert_allclose(model.set_task(goal=0).value(np.arange(6)), 2 * 0.5**steps, rtol=0.05)
 
 
 @pytest.mark.parametrize("goal", [0, 17, 40])

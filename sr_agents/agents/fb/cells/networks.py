@@ -53,12 +53,16 @@ class CellMeasure(nn.Module):
         super().__init__()
         self.d = d = len(cells)
         self.gamma, self.n_steps, self.terminates, self.is_exact = gamma, n_steps, terminates, cells.is_exact
-        self.log_discount = n_steps * math.log(gamma)
         #: The time from each cell to the next arrival in each. It starts at `longest`, which means "no way".
         self.register_buffer("cell_times", torch.full((d, d), self.longest))
         self.way_from, self.way_to, self.way_back = (nn.Parameter(torch.zeros(d, d + 1)) for _ in range(3))
         self.register_buffer("terminal", torch.tensor(cells.terminal), persistent=False)
         self.register_buffer("others", 1 - torch.eye(d), persistent=False)
+
+    @property
+    def log_discount(self) -> float:
+        """That of one TD step."""
+        return self.n_steps * math.log(self.gamma)
 
     def inherit(self, old: CellMeasure, origins: Tensor, is_new: Tensor) -> None:
         """Start each cell from the weights of its cell `origins` in `old`. No way leads to new ground yet."""
@@ -94,7 +98,7 @@ class CellMeasure(nn.Module):
             self.cell_times.copy_(torch.where(is_unreached, soonest, self.cell_times))
 
     def hitting_times(self, states: Members) -> Tensor:
-        """The same, but 0 for the state itself."""
+        """`times`, but 0 from a state to itself."""
         return _rows(self.table(), states)
 
     def reaches(self, times: Tensor) -> Tensor:

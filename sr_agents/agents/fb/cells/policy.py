@@ -36,16 +36,18 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
 
     @property
     def measure(self) -> CellMeasure:
-        return cast(CellMeasure, self.over_cells["measure"])
+        measure = cast(CellMeasure, self.over_cells["measure"])
+        measure.gamma = self.settings.gamma  # times do not depend on it, so it can be set on a trained model
+        return measure
 
     def set_cells(self, cells: Cells, n_steps: int, terminates: bool) -> bool:
         """Carry the networks over to `cells`, and say whether they had to be built again."""
         old, old_cells, self.cells = self.over_cells, vars(self).get("cells"), cells
         if old_cells and np.array_equal(cells.observations, old_cells.observations):
             same_ends = terminates == self.measure.terminates and np.array_equal(cells.terminal, old_cells.terminal)
-            if same_ends and (self.measure.n_steps, self.measure.gamma) == (n_steps, self.settings.gamma):
+            if same_ends and self.measure.n_steps == n_steps:
                 return False
-        self._build_over_cells(n_steps, terminates, self.settings.gamma)
+        self._build_over_cells(n_steps, terminates)
         if old_cells:
             moved = replace(old_cells, points=self.embedding(old_cells.observations))
             origins = self.tensor(moved.locate(cells.observations, cells.points))
@@ -54,11 +56,13 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
                 cast(Any, self.over_cells[name]).inherit(old[name], origins, is_new)
         return True
 
-    def _build_over_cells(self, n_steps: int, terminates: bool, gamma: float) -> None:
+    def _build_over_cells(self, n_steps: int, terminates: bool) -> None:
         self.is_finite = self.cells.is_exact
         if self.settings.n_cells is None:
             self.settings.latent_dim = int(np.clip(len(self.cells), 3, MAX_CELLS))
-        networks = {"measure": CellMeasure(self.cells, gamma, n_steps, terminates)} | self.networks_beside_the_measure()
+        networks = {
+            "measure": CellMeasure(self.cells, self.settings.gamma, n_steps, terminates)
+        } | self.networks_beside_the_measure()
         self.over_cells = nn.ModuleDict(networks).to(self.blueprint.device)
 
     def parts(self) -> tuple[Cells, CellMeasure, Any]:
@@ -123,7 +127,7 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
             n_steps, terminates, gamma = (tables.pop(name).item() for name in ("n_steps", "terminates", "gamma"))
             self.settings.gamma = self.settings.gamma or gamma
             self.cells = Cells.from_tables(tables, self.blueprint.observations.layout)
-            self._build_over_cells(n_steps, terminates, gamma)
+            self._build_over_cells(n_steps, terminates)
 
 
 def as_array(values: Tensor) -> np.ndarray:

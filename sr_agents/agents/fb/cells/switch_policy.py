@@ -9,7 +9,8 @@ from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, FiniteLowLevel, HighLevel
 from sr_agents.agents.fb.cells.partition import Members
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
-from sr_agents.agents.fb.cells.tasks import CellTask, Goals, Reward
+from sr_agents.agents.fb.cells.rewards import Reward
+from sr_agents.agents.fb.cells.tasks import CellTask, Goals
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.following import MEMORY_SIZE, follow

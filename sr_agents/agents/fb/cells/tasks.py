@@ -11,7 +11,6 @@ import torch
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
 from sr_agents.agents.fb.cells.partition import Members
 from sr_agents.agents.parts.cell_rewards import CellRewards
@@ -19,8 +18,6 @@ from sr_agents.agents.parts.cells import Cells
 
 #: A mode of the high level is those of its likeliest cells that lie in one direction, up to this cosine.
 _N_LIKELIEST, _MODE_COSINE = 8, 0.7
-#: A detour must save this share of the penalties ahead, and this share of one TD step in the worst of them.
-_LEAST_SAVING = 0.1
 #: Of the subgoals with this share of the highest chance, one gains most. A subgoal must gain this share of that.
 _LIKELY, _LEAST_GAIN = 0.03, 0.4
 _ENTRIES_PER_CHUNK = 2**19
@@ -166,78 +163,3 @@ class PaidTask(CellTask):
 
     def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return np.vecdot(self.paid.passing[cells], shares)
-
-
-class Reward(PaidTask):
-    """From each cell, the best of the goal policies (GPI; Barreto et al. 2017), with one switch to avoid penalties."""
-
-    def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
-        super().__init__(cells, measure, high_level, paid)
-        usual = float(np.median(paid.passing))
-        # Where nothing terminates a constant changes no behaviour, and in float32 it would drown the rest.
-        self.offset = 0.0 if measure.terminates else usual
-        self._usual = usual - self.offset
-        self._passing = self.tensor(np.r_[paid.passing - self.offset, 0].astype(np.float32))
-        self._holding = self.tensor((paid.holding - self.offset).astype(np.float32))
-        self._penalties = self.tensor(np.r_[(paid.passing - usual).clip(max=0), 0].astype(np.float32))
-        self._targets = Memo(self.d, 1, self._find_targets)
-        self._onward = Memo(self.d, 1, self._find_onward)
-
-    def targets(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        ends, first = self._targets[here]
-        return ends, first, self.paid.spots.take(ends, 0)
-
-    def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
-        at_goal = forward.gather(1, goals[:, None])[:, 0]
-        return forward @ self._passing + at_goal * (self._holding - self._passing[:-1])[goals]
-
-    @cached_property
-    def _every(self) -> Tensor:
-        return self.tensor(np.arange(self.d))
-
-    @cached_property
-    def _at_rest(self) -> Tensor:
-        """The penalties of each goal's policy, from that goal on."""
-        return self.measure(Members.of_centres(self._every), self._every) @ self._penalties
-
-    def _find_onward(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From every cell: the share of the future spent at `goal`, and the penalties on the way."""
-        forward = self.measure(Members.of_centres(self._every), self.tensor(goal).expand(self.d))
-        return forward[:, goal.item()].numpy(force=True)[None], (forward @ self._penalties).numpy(force=True)[None]
-
-    def _find_targets(self, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        here, measure = cell.item(), self.measure
-        forward = measure(Members.of_centres(self.tensor(cell).expand(self.d)), self._every)
-        at_goal, holding = forward.diagonal(), self._holding
-        # A goal gets no credit for better cells beside it, where ties decide whether its policy really goes.
-        caps = torch.where(measure.terminal, torch.inf, holding.maximum(holding.new_tensor(self._usual)))
-        passing = self._passing.minimum(caps[:, None])
-        passing[:, -1] = 0
-        values = (forward * passing).sum(1) + at_goal * (holding - passing.diagonal())
-        values, penalties = values.numpy(force=True), (forward @ self._penalties).numpy(force=True)
-        values[~self.reachable[here] | self.cells.brink] = -np.inf
-        best = end = first = int(values.argmax())
-        if self.high_level is not None and self._penalties.any():
-            most = values[best]
-            for goal in {best, int((values - penalties).argmax())}:
-                gains = self._gains_of_detours(here, goal, penalties)
-                least = _LEAST_SAVING * max(-penalties[goal], measure.log_discount * float(self._penalties.min()))
-                if gains.max() > least and values[goal] + gains.max() > most:
-                    end, first, most = goal, int(gains.argmax()), values[goal] + gains.max()
-        return np.array([end]), np.array([first])
-
-    def _gains_of_detours(self, here: int, goal: int, penalties: np.ndarray) -> np.ndarray:
-        """The switching advantage of every cell, counting only the goal's reward and the `penalties` to each cell."""
-        (at_goal,), (onward,) = self._onward[np.array([goal])]
-        reach = self.measure.discount(self.measure.table()[here]).numpy(force=True)
-        saved = formulas.switching_advantage(
-            seeking_from_state=penalties,
-            seeking_from_subgoal=self._at_rest.numpy(force=True),
-            task_from_state=np.full(self.d, penalties[goal]),
-            task_from_subgoal=onward,
-            reach=reach,
-        )
-        # No switch reaches the goal sooner than the goal's own policy, whatever the errors of `F` say.
-        delay = (at_goal[here] - reach * at_goal).clip(0) * abs(float(self._holding[goal]) - self._usual)
-        usable = self.reachable[here] & self.reachable[:, goal] & ~self.cells.is_edge & (np.arange(self.d) != here)
-        return np.where(usable, saved - delay, -np.inf)
