@@ -16,7 +16,9 @@ def row_bytes(states: np.ndarray) -> np.ndarray:
 
 
 def distinct_rows(states: np.ndarray) -> np.ndarray:
-    """The distinct states, in the order of their first visits."""
+    """The distinct states: indices in their own order, and any others in that of their first visits."""
+    if states.ndim == 1 and states.dtype.kind == "i":
+        return np.unique(states)
     return states[np.sort(np.unique(row_bytes(states), return_index=True)[1])]
 
 

@@ -52,7 +52,9 @@ class Reward(PaidTask):
     def _find_onward(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From every cell: the share of the future spent at `goal`, and the penalties on the way."""
         forward = self.measure(Members.of_centres(self._every), self.tensor(goal).expand(self.d))
-        return forward[:, goal.item()].numpy(force=True)[None], (forward @ self._penalties).numpy(force=True)[None]
+        at_goal = forward[:, goal.item()]
+        on_the_way = forward @ self._penalties - at_goal * self._penalties[goal.item()]
+        return at_goal.numpy(force=True)[None], on_the_way.numpy(force=True)[None]
 
     def _find_targets(self, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         here, measure = cell.item(), self.measure
@@ -64,13 +66,15 @@ class Reward(PaidTask):
         passing[:, -1] = 0
         values = (forward * passing).sum(1) + at_goal * (holding - passing.diagonal())
         values, penalties = values.numpy(force=True), (forward @ self._penalties).numpy(force=True)
+        # A goal is held at its best spot, so no detour saves the penalties of its own cell.
+        on_the_way = penalties - (at_goal * self._penalties[:-1]).numpy(force=True)
         values[~self.reachable[here] | self.cells.brink] = -np.inf
         best = end = first = int(values.argmax())
         if self.high_level is not None and self._penalties.any():
             most = values[best]
-            for goal in {best, int((values - penalties).argmax())}:
+            for goal in {best, int((values - on_the_way).argmax())}:
                 gains = self._gains_of_detours(here, goal, penalties)
-                least = _LEAST_SAVING * max(-penalties[goal], measure.log_discount * float(self._penalties.min()))
+                least = _LEAST_SAVING * max(-on_the_way[goal], measure.log_discount * float(self._penalties.min()))
                 if gains.max() > least and values[goal] + gains.max() > most:
                     end, first, most = goal, int(gains.argmax()), values[goal] + gains.max()
         return np.array([end]), np.array([first])
@@ -82,7 +86,7 @@ class Reward(PaidTask):
         saved = formulas.switching_advantage(
             seeking_from_state=penalties,
             seeking_from_subgoal=self._at_rest.numpy(force=True),
-            task_from_state=np.full(self.d, penalties[goal]),
+            task_from_state=np.full(self.d, onward[here]),
             task_from_subgoal=onward,
             reach=reach,
         )
