@@ -9,10 +9,10 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from sr_agents.bench.config import suite_path
-from sr_agents.bench.report import cells_of, markdown_table, write_report
-from sr_agents.bench.runner import Benchmark
-from sr_agents.bench.tables import Row, rows_of
+from sr_agents.bench.config.schema import suite_path
+from sr_agents.bench.report.pages import cells_of, markdown_table, write_report
+from sr_agents.bench.report.tables import Row, rows_of
+from sr_agents.bench.running.runner import Benchmark
 
 ROOT = Path(__file__).parents[1]
 IMAGES = ROOT / "docs/images/results"

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import concatenate, create_empty_array
 
+from sr_agents.common.names import make_env
 from sr_agents.envs.topdown import cell_distances, cell_numbers, far_pairs
-from sr_agents.names import make_env
 
 #: Episodes run side by side, so that the agent acts on batches.
 _PARALLEL = 25

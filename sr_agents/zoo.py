@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 import sr_agents
-from sr_agents.extras import import_extra
+from sr_agents.common.extras import import_extra
 
 #: rl_zoo3 reads its config from this name. The agents' defaults hold for any env, so one entry serves them all.
 hyperparams = {"default": {"policy": "MlpPolicy", "n_timesteps": 50_000}}

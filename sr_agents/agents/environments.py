@@ -13,9 +13,9 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sr_agents.common.names import make_env
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.collector import require_single_env
-from sr_agents.names import make_env
 
 
 def vectorize(env: gym.Env | VecEnv | str) -> VecEnv:

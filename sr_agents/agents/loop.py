@@ -1,19 +1,17 @@
 """The one training loop. Offline it takes gradient steps; online a collector steps the env between them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import evaluations_on
 from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.settings import as_frequency
+from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
-from sr_agents.data.sampling import Sampler
-
-if TYPE_CHECKING:
-    from sr_agents.agents.base import Agent
 
 _UPDATES_BETWEEN_CHECKS = 100
 
@@ -31,7 +29,7 @@ def phase_at(phases: Sequence[Phase], progress: float) -> tuple[Phase, float]:
 class Run:
     """One call of `learn_offline`, which has no use for an env. `OnlineRun` adds one."""
 
-    def __init__(self, agent: Agent, log_interval: int | None) -> None:
+    def __init__(self, agent: AgentCore, log_interval: int | None) -> None:
         self.agent, self.log_interval = agent, log_interval
         self.learner.offline = not isinstance(self, OnlineRun)
         self.data = agent.replay_buffer

@@ -1,28 +1,22 @@
 """What an agent's checkpoint holds, and how the agent is rebuilt from it."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
 import torch
 
-from sr_agents import checkpoint
+from sr_agents.agents.core import AgentCore
 from sr_agents.agents.settings import from_plain, to_plain
-from sr_agents.tasks import GoalTask, RewardTask, Task
-
-if TYPE_CHECKING:
-    from sr_agents.agents.base import Agent
 
 _PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
 
 
-def agent_name(cls: type[Agent]) -> str:
+def agent_name(cls: type[AgentCore]) -> str:
     """The agent of this package that `cls` is, or is derived from."""
     ours = (parent for parent in cls.__mro__ if "_build" in vars(parent))
     return next(ours).__name__
 
 
-def contents_of(agent: Agent) -> dict[str, Any]:
+def contents_of(agent: AgentCore) -> dict[str, Any]:
     log = agent.tensorboard_log
     arguments = {"seed": agent.seed, "verbose": agent.verbose, "stats_window_size": agent._stats_window_size}
     return {
@@ -43,7 +37,7 @@ def contents_of(agent: Agent) -> dict[str, Any]:
     }
 
 
-def restore[AnyAgent: Agent](
+def restore[AnyAgent: AgentCore](
     cls: type[AnyAgent],
     contents: dict[str, Any],
     env: Any,
@@ -78,27 +72,3 @@ def restore[AnyAgent: Agent](
         if agent.seed is not None and agent.env is not None:
             agent.env.seed(agent.seed + agent.num_timesteps)  # repeatable, yet not the first run's episodes again
     return agent
-
-
-def parameters_in(source: Any) -> dict[str, Any]:
-    """What `get_parameters` gave, or the same from a checkpoint file."""
-    return source if isinstance(source, dict) else checkpoint.read(source)["parameters"]
-
-
-def task_to_plain(task: Task | None) -> dict[str, np.ndarray]:
-    return {name: array for name, array in vars(task).items() if array is not None} if task else {}
-
-
-def task_from_plain(arrays: dict[str, np.ndarray]) -> Any:
-    if not arrays:
-        return None
-    return GoalTask(**arrays) if "goal" in arrays else RewardTask(**arrays)
-
-
-def require_same_shapes(own: Mapping[str, torch.Tensor], given: Mapping[str, torch.Tensor], all_of_them: bool) -> None:
-    """Refuse weights of another architecture before any is copied."""
-    for name in own.keys() | given.keys() if all_of_them else own.keys() & given.keys():
-        if not name.startswith(("tables.", "over_cells.")) and not (
-            name in own and name in given and own[name].shape == given[name].shape
-        ):
-            raise ValueError(f"The weights {name} do not fit this model; build it with the saved spaces and sizes.")

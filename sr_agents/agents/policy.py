@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from sr_agents.agents.settings import DeepSettings
+from sr_agents.data.batches import to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
-from sr_agents.data.sampling import to_tensor
-from sr_agents.inference import Runner
-from sr_agents.networks import Encoder
-from sr_agents.tasks import GoalTask, RewardTask, Task
+from sr_agents.networks.encoders import Encoder
+from sr_agents.networks.runner import Runner
+from sr_agents.tasks.task import GoalTask, RewardTask, Task
 
 
 @dataclass(frozen=True)

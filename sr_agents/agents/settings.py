@@ -13,8 +13,8 @@ from stable_baselines3.common import torch_layers
 from stable_baselines3.common.utils import get_device
 from torch import nn
 
-from sr_agents.limits import whole_number
-from sr_agents.names import require_known
+from sr_agents.common.limits import whole_number
+from sr_agents.common.names import require_known
 
 Schedule = Callable[[float], float]
 _SCHEDULE_POINTS = np.linspace(0, 1, 1001)

@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed.timing import Rows
+from sr_agents.common.names import make_env
 from sr_agents.data.generate import generated_file
-from sr_agents.data.maze_recipe import Recipe
-from sr_agents.data.ogbench_names import GENERATED_NAMES, env_id_of
+from sr_agents.data.sources.maze_recipe import Recipe
+from sr_agents.data.sources.ogbench_names import GENERATED_NAMES, env_id_of
 from sr_agents.envs.topdown import cell_numbers, values_at
 from sr_agents.envs.walker import uprightness
-from sr_agents.names import make_env
 
 _LONGEST_STRIDE = 2.0  # anything longer is a teleport
 _STILL_STEPS = 200  # a body that spends this long in one cell has stopped making progress

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from sr_agents import SF, Dataset
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.new_tasks import Repaid
-from sr_agents.bench.parts import needs_ogbench
 from sr_agents.bench.speed.timing import Rows
-from sr_agents.names import make_env
+from sr_agents.common.names import make_env
 
 _MAZES: dict[str, tuple[dict[str, Any], int]] = {
     "LargeMaze-v0": ({"start": (1, 1)}, 3_000),

@@ -9,9 +9,9 @@ import gymnasium as gym
 import numpy as np
 
 from sr_agents import evaluation
-from sr_agents.bench.config import EnvSpec, Run
-from sr_agents.bench.parts import agent_class, imported, open_env
-from sr_agents.bench.sources import is_lone_maze
+from sr_agents.bench.config.lookup import agent_class, imported, open_env
+from sr_agents.bench.config.schema import EnvSpec, Run
+from sr_agents.bench.config.sources import is_lone_maze
 from sr_agents.envs.gridworld import GridWorld
 from sr_agents.envs.layout import Cell
 from sr_agents.envs.topdown import cell_distances, cell_numbers, far_pairs

@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from stable_baselines3 import DQN
 
 from sr_agents import SR, Dataset
+from sr_agents.bench.running.worker import peak_memory_gb
 from sr_agents.bench.speed.timing import Rows, once
-from sr_agents.bench.worker import peak_memory_gb
 from sr_agents.envs.topdown import neighbours
 from sr_agents.tabular import optimal_values, policy_values, successor_matrix, toy_text_model
 

@@ -10,8 +10,8 @@ import gymnasium as gym
 import typer
 
 import sr_agents
-from sr_agents.files import atomic_write
-from sr_agents.names import make_env, require_known
+from sr_agents.common.files import atomic_write
+from sr_agents.common.names import make_env, require_known
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -21,15 +21,15 @@ def bench(
     report_only: Annotated[bool, typer.Option("--report-only", help="Run nothing; report the records.")] = False,
 ) -> None:
     """Benchmark agents against baselines. Finished runs are kept, so the same command resumes."""
-    from sr_agents.bench.config import suite_path
-    from sr_agents.bench.runner import Benchmark
+    from sr_agents.bench.config.schema import suite_path
+    from sr_agents.bench.running.runner import Benchmark
 
     benchmark = Benchmark(suite_path(suite), out.expanduser())
     report = benchmark.report_folder / "report.md"
     require_writable(report)
     failed = [] if report_only else benchmark.run(benchmark.missing(only or (), agent or (), seed or ()), backend, jobs)
 
-    from sr_agents.bench.report import write_report
+    from sr_agents.bench.report.pages import write_report
 
     print(write_report(benchmark), f"Saved {report}, with report.csv and the figures.", sep="\n")
     if failed:

@@ -6,8 +6,8 @@ from typing import Annotated, Any, cast
 import typer
 
 from sr_agents.cli.arguments import EnvArguments, EnvId, Seed, open_env, require_writable
+from sr_agents.common.files import with_default_suffix
 from sr_agents.data.dataset import Dataset
-from sr_agents.files import with_default_suffix
 
 app = typer.Typer(help="Make, fetch and inspect datasets.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="An OGBench dataset, such as pointmaze-giant-navigate-v0.")]

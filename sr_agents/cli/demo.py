@@ -10,8 +10,8 @@ import numpy as np
 import typer
 
 from sr_agents.cli.arguments import Picture, Seed, require_writable, save_figure
-from sr_agents.extras import has_ogbench
-from sr_agents.names import make_env
+from sr_agents.common.extras import has_ogbench
+from sr_agents.common.names import make_env
 
 if TYPE_CHECKING:
     from sr_agents.evaluation import Episode

@@ -16,8 +16,8 @@ from sr_agents.cli.arguments import (
     open_model,
     require_writable,
 )
+from sr_agents.common.files import with_default_suffix
 from sr_agents.data.codec import is_goal_conditioned
-from sr_agents.files import with_default_suffix
 
 Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
 

@@ -9,7 +9,7 @@ import typer
 
 from sr_agents.cli.arguments import EnvArguments, EnvId, Seed, agent_class, keywords, open_env, require_writable
 from sr_agents.cli.data import TerminalsMean, open_dataset
-from sr_agents.files import with_default_suffix
+from sr_agents.common.files import with_default_suffix
 
 
 def train(

@@ -7,15 +7,15 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
+from sr_agents.data.buffer import Buffer
 from sr_agents.data.codec import ObservationCodec
-from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import observation_normalizer, statistics_of, unnormalize
 
 
 class Collector:
     """Holds a VecEnv's current observations, and stores each step in the user's units."""
 
-    def __init__(self, env: VecEnv, data: Dataset) -> None:
+    def __init__(self, env: VecEnv, data: Buffer) -> None:
         self.env, self.data = env, data
         self._codec = ObservationCodec(env.observation_space)
         self._normalizer = observation_normalizer(env)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from sr_agents.data.ogbench_names import GENERATED_NAMES, require_official
-from sr_agents.extras import require_ogbench
-from sr_agents.files import atomic_write
+from sr_agents.common.extras import require_ogbench
+from sr_agents.common.files import atomic_write
+from sr_agents.data.sources.ogbench_names import GENERATED_NAMES, require_official
 
 URL_VARIABLE = "SR_AGENTS_OGBENCH_URL"
 TIMEOUT_SECONDS = 30.0  # Of silence from the server, not for the whole file.

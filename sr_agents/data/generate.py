@@ -14,14 +14,14 @@ from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from tqdm.auto import tqdm
 
-from sr_agents.data.maze_recipe import BODIES, RECIPE_VERSION, Recipe, drive, start_states
-from sr_agents.data.ogbench_names import ogbench_env_id_of, require_generated
+from sr_agents.common.extras import require_ogbench
+from sr_agents.common.files import atomic_write
+from sr_agents.common.limits import whole_number
+from sr_agents.data.sources.maze_recipe import BODIES, RECIPE_VERSION, Recipe, drive, start_states
+from sr_agents.data.sources.ogbench_names import ogbench_env_id_of, require_generated
 from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.ogbench_core import make_bare
 from sr_agents.envs.walker import shipped_weights
-from sr_agents.extras import require_ogbench
-from sr_agents.files import atomic_write
-from sr_agents.limits import whole_number
 
 CACHE_VARIABLE = "SR_AGENTS_CACHE"
 MAX_ROWS = 50_000_000  # Fifty times OGBench's size: 7.4 GB for the ant.

@@ -7,13 +7,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sr_agents.common.limits import require_dense_fits
+from sr_agents.common.names import require_known
 from sr_agents.envs.arguments import discrete_action, require_render_mode
 from sr_agents.envs.drawing import AGENT, draw_frame
 from sr_agents.envs.grid_observations import OBSERVATION_TYPES
 from sr_agents.envs.layout import Cell, LayoutSource, floor_cell, load_layout
 from sr_agents.envs.topdown import MOVES, cell_numbers, neighbours, single_cell, values_at
-from sr_agents.limits import require_dense_fits
-from sr_agents.names import require_known
 
 REAL_NUMBERS = (int, float, np.integer, np.floating)
 

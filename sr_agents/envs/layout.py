@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sr_agents.common.names import require_known
 from sr_agents.envs.definitions import shipped_layouts
-from sr_agents.names import require_known
 
 Cell = tuple[int, int]
 LayoutSource = str | os.PathLike[str] | ArrayLike

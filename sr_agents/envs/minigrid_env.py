@@ -8,13 +8,13 @@ import minigrid  # noqa: F401  (registers its ids)
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 
+from sr_agents.common.limits import whole_number
+from sr_agents.common.names import require_known
 from sr_agents.envs.arguments import discrete_action, require_render_mode
 from sr_agents.envs.layout import Cell, floor_cell
 from sr_agents.envs.minigrid_observations import OBSERVATION_TYPES
 from sr_agents.envs.minigrid_state import N_DIRECTIONS, StateFactors
 from sr_agents.envs.topdown import single_cell, values_at
-from sr_agents.limits import whole_number
-from sr_agents.names import require_known
 
 FORWARDED = ("grid", "width", "height", "agent_pos", "agent_dir", "carrying", "mission", "actions")
 

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sr_agents.common.names import require_known
 from sr_agents.envs.arguments import as_batch, box_action, require_task_number
 from sr_agents.envs.ogbench_goals import conditions, exact_goal, goal_reached
-from sr_agents.names import require_known
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 GL_REMEDY = "Set MUJOCO_GL to egl, osmesa or glfw before Python starts."

@@ -24,9 +24,9 @@ import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
 
+from sr_agents.common.extras import require_ogbench
+from sr_agents.common.names import require_known
 from sr_agents.envs.definitions import read_table
-from sr_agents.extras import require_ogbench
-from sr_agents.names import require_known
 
 _PATCH_LOCK = threading.Lock()
 # What can change after construction. The rest (renderers, the model's XML elements) is rebuilt in a copy.

@@ -4,12 +4,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from sr_agents.common.names import require_known
 from sr_agents.envs.arguments import require_render_mode, require_task_number
 from sr_agents.envs.ogbench_adapters import FlatEnv, GoalEnv, OGBenchEnv
 from sr_agents.envs.ogbench_core import has_ball, is_maze, make_bare, maze_walls
 from sr_agents.envs.ogbench_mazes import FlatMaze, GoalMaze, RegionMaze
 from sr_agents.envs.regions import load_region_task, region_definitions
-from sr_agents.names import require_known
 
 SETTINGS = ("task", "goal_conditioned", "render_mode", "terminate_at_goal", "width", "height")
 GOAL_NOISE = {"add_noise_to_goal": ("maze", "soccer"), "permute_blocks": ("cube", "scene")}  # by family

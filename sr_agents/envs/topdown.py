@@ -5,8 +5,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import scipy
 
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.envs.layout import Cell
-from sr_agents.limits import require_dense_fits
 
 MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
 

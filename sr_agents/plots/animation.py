@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 from PIL import Image
 
+from sr_agents.common.files import atomic_write
 from sr_agents.envs.drawing import AGENT, GOAL, draw_frame
 from sr_agents.evaluation import Episode
-from sr_agents.files import atomic_write
 from sr_agents.plots.paths import top_down
 
 _MOST_FRAMES = 150

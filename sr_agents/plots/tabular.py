@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from numpy.typing import ArrayLike
 
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.envs.topdown import MOVES, TopDown
-from sr_agents.limits import require_dense_fits
 from sr_agents.plots.canvas import draw_walls, new_figure
 from sr_agents.tabular.options import Eigenoption, eigenvectors
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sr_agents.compiling import kernel
+from sr_agents.common.compiling import kernel
 
 # One outcome of an action in a state. Rewards of different signs are different outcomes, so a moved reward is noticed.
 OUTCOME = np.dtype(

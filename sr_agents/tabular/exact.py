@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.formulas import reach_discount
-from sr_agents.limits import require_dense_fits
 from sr_agents.solver import Choices, Solution, solve
 
 ROUNDING = 1e-6  # probabilities may come as float32

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import sparse
 
-from sr_agents.compiling import kernel
+from sr_agents.common.compiling import kernel
 from sr_agents.solver import Choices, solve
 from sr_agents.tabular.counts import TransitionCounts, with_room
 from sr_agents.tabular.model import EmpiricalModel

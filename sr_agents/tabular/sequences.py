@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from sr_agents.limits import require_dense_fits
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.solver import Choices, factorize, solve
 from sr_agents.tabular.exact import require_discount
 

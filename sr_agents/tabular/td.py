@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sr_agents.compiling import kernel
-from sr_agents.limits import require_dense_fits
+from sr_agents.common.compiling import kernel
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.tabular.exact import require_discount
 
 SMALLEST_TRACE = 1e-13

@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from sr_agents.bench.runner import Benchmark
+from sr_agents.bench.running.runner import Benchmark
 
 
 @pytest.fixture

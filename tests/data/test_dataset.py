@@ -6,9 +6,10 @@ from ogbench.utils import load_dataset
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 
-from sr_agents import Dataset, files
+from sr_agents import Dataset
+from sr_agents.common import files
+from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec, ObservationCodec
-from sr_agents.data.sampling import Sampler
 
 
 def transitions(data):

@@ -12,7 +12,7 @@ import pytest
 
 from sr_agents.data import download
 from sr_agents.data.download import URL_VARIABLE, official_file
-from sr_agents.data.ogbench_names import OFFICIAL_NAMES, env_id_of, ogbench_env_id_of
+from sr_agents.data.sources.ogbench_names import OFFICIAL_NAMES, env_id_of, ogbench_env_id_of
 
 NAME = "pointmaze-medium-navigate-v0"
 

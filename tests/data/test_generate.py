@@ -11,8 +11,8 @@ import pytest
 
 from sr_agents.data import generate
 from sr_agents.data.generate import generated_file
-from sr_agents.data.maze_recipe import BODIES, Recipe, goal_cells, start_states
-from sr_agents.data.ogbench_names import GENERATED_NAMES
+from sr_agents.data.sources.maze_recipe import BODIES, Recipe, goal_cells, start_states
+from sr_agents.data.sources.ogbench_names import GENERATED_NAMES
 from sr_agents.envs.driver import MazeDriver
 from sr_agents.envs.ogbench_core import make_bare
 

@@ -7,10 +7,11 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph, blend
-from sr_agents.agents.parts.cells import STATES_PER_CELL, spread, summed
-from sr_agents.agents.parts.motion import is_carried_along
+from sr_agents.common.arrays import summed
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
+from sr_agents.data.summary.motion import is_carried_along
 
 _MAX_ACTION_ENTRIES = 2
 

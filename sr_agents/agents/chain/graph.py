@@ -10,7 +10,8 @@ from scipy.sparse.csgraph import breadth_first_order
 from scipy.spatial import KDTree
 
 from sr_agents.agents.parts.cell_rewards import CellRewards
-from sr_agents.agents.parts.cells import Cells, summed
+from sr_agents.agents.parts.cells import Cells
+from sr_agents.common.arrays import summed
 from sr_agents.solver import Choices
 
 _SPARSE_PARTS = ("data", "indices", "indptr")

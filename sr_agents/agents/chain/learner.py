@@ -8,13 +8,14 @@ from sr_agents.agents.chain.action_graph import exact_graph, needs_actions, smoo
 from sr_agents.agents.chain.plans import Planner
 from sr_agents.agents.chain.policy import ChainPolicy
 from sr_agents.agents.chain.steering_graph import steering_graph
-from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
-from sr_agents.agents.parts.embedding import full_projection, slow_projection
+from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.parts.low_level import SteeringBatch
-from sr_agents.agents.parts.motion import coasting_share
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_states
-from sr_agents.data.sampling import Sampler
+from sr_agents.data.summary.distinct import distinct_states
+from sr_agents.data.summary.motion import coasting_share
+from sr_agents.data.summary.slow_features import full_projection, slow_projection
+from sr_agents.networks.optimizer import Descent
 
 
 class ChainLearner(Learner):

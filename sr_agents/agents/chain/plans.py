@@ -10,7 +10,8 @@ from sr_agents.agents.chain.graph import LandmarkGraph
 from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
 from sr_agents.agents.parts.cell_rewards import cell_rewards
 from sr_agents.agents.parts.following import AVOIDED, follow
-from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, RewardTask, no_way
+from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, no_way
+from sr_agents.tasks.task import RewardTask
 
 _ROUTE_CACHE_ROWS = 4_000_000
 

@@ -14,7 +14,7 @@ from sr_agents.agents.parts.following import MEMORY_SIZE
 from sr_agents.agents.parts.low_level import SteeringPolicy
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import DeepSettings, Schedule
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks.task import RewardTask
 
 _DECAYING_RATE = LinearSchedule(6e-3, 5e-5, 1.0)
 

@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph
-from sr_agents.agents.parts.cells import STATES_PER_CELL, spread, summed
-from sr_agents.agents.parts.motion import Motion, blocks
+from sr_agents.common.arrays import summed
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
+from sr_agents.data.summary.motion import Motion, blocks
 
 _FEWEST_LANDMARKS = 200
 _MAX_HOPS = 4

@@ -7,17 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from sr_agents.agents import persistence
 from sr_agents.agents.base import Agent
-from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.fb.cells.learner import CellLearner
-from sr_agents.agents.fb.cells.partition import MAX_CELLS, has_finite_states
+from sr_agents.agents.fb.cells.partition import has_finite_states
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.policy import LatentPolicy
+from sr_agents.agents.fb.settings import MAX_CELLS
 from sr_agents.agents.loop import phase_at
+from sr_agents.agents.parameters import parameters_in
+from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.data.collector import Collector
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_rows
+from sr_agents.data.summary.distinct import distinct_rows
 
 _STEPS_BETWEEN_PLANS = 500
 #: Annealing stops at this share of the learning rate.
@@ -127,7 +128,7 @@ class LatentAgent(Agent):
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
-        parameters = persistence.parameters_in(load_path_or_dict)
+        parameters = parameters_in(load_path_or_dict)
         weights = parameters.get("policy", {})
         is_trained = bool(float(weights.get("tables.gamma", 0)) and parameters.get("task", {"samples": 1})["samples"])
         over_cells = "tables.projection" in weights

@@ -8,8 +8,9 @@ from torch import Tensor
 from sr_agents.agents.fb.classic_policy import ActionPolicy
 from sr_agents.agents.fb.learner import Embedded, LatentLearner, Steps
 from sr_agents.agents.fb.settings import FBSettings
-from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.agents.learner import Metrics, Phase
 from sr_agents.data.dataset import Dataset
+from sr_agents.networks.optimizer import Descent
 
 #: Past this, the actor's outputs before their tanh are pulled back.
 _FREE_RANGE = 1.5

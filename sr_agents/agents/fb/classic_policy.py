@@ -12,8 +12,8 @@ from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentAc
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.policy import Blueprint
-from sr_agents.networks import Actor, epsilon_greedy
-from sr_agents.tasks import RewardTask
+from sr_agents.networks.heads import Actor, epsilon_greedy
+from sr_agents.tasks.task import RewardTask
 
 #: A discrete action is penalised once the data takes it less than `e^-this` times as often as its favourite.
 _FREE_LOG_ODDS = 4.0

@@ -10,10 +10,12 @@ from torch import Tensor
 from sr_agents import losses
 from sr_agents.agents.fb.networks import ForwardMap, on_sphere
 from sr_agents.agents.fb.policy import LatentPolicy
-from sr_agents.agents.learner import Descent, Learner
+from sr_agents.agents.learner import Learner
+from sr_agents.common.arrays import row_bytes
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_states, row_bytes
-from sr_agents.data.sampling import Sampler
+from sr_agents.data.summary.distinct import distinct_states
+from sr_agents.networks.optimizer import Descent
 
 AVERAGING_RATE = 0.02
 #: The shares of rows whose task is a later state of their own episode, and a random reward. The rest get random goals.

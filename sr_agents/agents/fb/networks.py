@@ -10,8 +10,9 @@ from torch.nn import functional
 
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
-from sr_agents.inference import product
-from sr_agents.networks import Actor, BufferViews, Encoder, mlp
+from sr_agents.networks.encoders import Encoder
+from sr_agents.networks.heads import Actor, mlp
+from sr_agents.networks.runner import BufferViews, product
 
 _ACTION_SPREAD = 0.1
 _FREQUENCY, _MOST_WAVY_INPUTS = 6.0, 32

@@ -15,8 +15,8 @@ from sr_agents.agents.fb.learner import AVERAGING_RATE
 from sr_agents.agents.fb.networks import on_sphere
 from sr_agents.agents.fb.switch_learner import TwoStageLearner
 from sr_agents.agents.learner import Metrics
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
 
 #: A target state or goal is a future state in this share of rows, the current state in that share, and else random.
 FUTURE_SHARE, CURRENT_SHARE = 0.5, 0.2

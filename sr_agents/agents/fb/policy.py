@@ -17,8 +17,9 @@ from torch.nn import functional
 from sr_agents.agents.fb.networks import BackwardMap, WavyEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.data.distinct import row_bytes
-from sr_agents.tasks import PREFERS_TO_END, RewardTask
+from sr_agents.common.arrays import row_bytes
+from sr_agents.tasks.concerns import PREFERS_TO_END
+from sr_agents.tasks.task import RewardTask
 
 #: Added to the diagonal of `C`, whose eigenvalues average 1.
 RIDGE = 1e-2

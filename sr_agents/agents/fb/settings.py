@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Self
 
 from torch import nn
 
-from sr_agents.agents.fb.cells.partition import MAX_CELLS
 from sr_agents.agents.parts.low_level import steering_net_arch
 from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.common.names import require_known
 from sr_agents.data.codec import ActionCodec
-from sr_agents.names import require_known
+
+#: The tables of `F` grow with the square of this.
+MAX_CELLS = 1024
 
 
 @dataclass

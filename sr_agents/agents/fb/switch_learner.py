@@ -11,9 +11,10 @@ from sr_agents import formulas, losses
 from sr_agents.agents.fb.learner import LatentLearner, Steps
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.fb.switch_policy import SwitchPolicy
-from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.agents.learner import Metrics, Phase
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
+from sr_agents.networks.optimizer import Descent
 
 #: No value counts as smaller than this share of the batch's mean.
 _LEAST_VALUE = 0.25

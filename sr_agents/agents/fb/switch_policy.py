@@ -13,7 +13,7 @@ from sr_agents.agents.fb.networks import ForwardMap, LatentActor
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.policy import Blueprint
-from sr_agents.networks import mlp
+from sr_agents.networks.heads import mlp
 
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
 _MAX_CANDIDATES = 20_000

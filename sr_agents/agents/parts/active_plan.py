@@ -6,7 +6,7 @@ import numpy as np
 
 from sr_agents.agents.parts.support import Support, Verdict
 from sr_agents.agents.policy import Policy
-from sr_agents.tasks import GoalTask, RewardTask, Task
+from sr_agents.tasks.task import GoalTask, RewardTask, Task
 
 
 class ActivePlan:

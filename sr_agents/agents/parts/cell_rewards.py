@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sr_agents.agents.parts.cells import Cells
-from sr_agents.tasks import OUTSIDE, RewardTask
+from sr_agents.tasks.concerns import OUTSIDE
+from sr_agents.tasks.task import RewardTask
 
 #: Holding a point earns the mean reward within about this many steps of it, since no controller stays put exactly.
 _WOBBLE = 1.5

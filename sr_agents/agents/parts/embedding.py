@@ -1,4 +1,4 @@
-"""Slow coordinates: linear slow features (Wiskott and Sejnowski 2002), the SR's top linear eigenfunctions."""
+"""The map from observations to slow coordinates, as a part of a policy."""
 
 import numpy as np
 from scipy import linalg
@@ -6,16 +6,8 @@ from scipy import linalg
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.dataset import Dataset
-from sr_agents.networks import Whitener
-
-MAX_COORDINATES = 8
-#: A coordinate is kept if it is at least this share as slow as the slowest.
-_SLOWNESS_SHARE = 1 / 3
-#: A step this many times longer than the agent's own is a jump, such as a teleport.
-JUMP_FACTOR = 6.0
-#: A step shorter than this share of a typical one is only jitter.
-JITTER = 0.25
-_MAX_COMPONENTS = 256
+from sr_agents.data.summary.slow_features import MAX_COORDINATES
+from sr_agents.networks.encoders import Whitener
 
 
 class Embedding:
@@ -67,55 +59,3 @@ class EmbeddingPolicy[Plan](Policy[Plan]):
         """Takes its own out of `tables`."""
         if tables:
             self.embedding.projection, self.embedding.axes = tables.pop("projection"), tables.pop("axes")
-
-
-def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The (width, k) map onto the slow coordinates of the steps `before` → `after`, both (n, width) and centred.
-
-    It is scaled so that a typical step has length 1, and does not depend on how the state is rotated or scaled.
-    """
-    whitening = _whitening(before)
-    steps = (after - before) @ whitening
-    directions = _slow_directions(steps)
-    lengths = np.linalg.norm(steps @ directions, axis=1)
-    if not lengths.any():
-        return whitening @ directions
-    own = lengths <= JUMP_FACTOR * np.quantile(lengths[lengths > 0], 0.99)
-    # Weighted by their squares, the steps of travel count even where the data mostly rests.
-    typical = np.quantile(lengths[own], 0.5, weights=lengths[own].astype(float) ** 2, method="inverted_cdf")
-    return whitening @ _slow_directions(steps[own & (lengths >= JITTER * typical)])
-
-
-def full_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Like `slow_projection`, but onto every coordinate that is slower than noise, with equal variances."""
-    whitening = _whitening(before)
-    steps = (after - before) @ whitening
-    squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
-    k = int(np.clip((squared_speeds < 1).sum(), 1, MAX_COORDINATES))
-    return whitening @ directions[:, :k] / np.sqrt(max(squared_speeds[:k].sum(), 1e-9))
-
-
-def _whitening(states: np.ndarray) -> np.ndarray:
-    if states.shape[1] > _MAX_COMPONENTS:
-        from sklearn.utils.extmath import randomized_svd
-
-        _, sizes, axes = randomized_svd(states, _MAX_COMPONENTS, n_iter=2, random_state=0)
-        variances, axes = sizes.astype(float) ** 2 / len(states), axes.T
-    else:
-        variances, axes = linalg.eigh(np.atleast_2d(np.cov(states, rowvar=False, ddof=0)))
-    varying = variances > max(1e-11 * variances.max(), 1e-12)  # below that is float32 rounding
-    return axes[:, varying] / np.sqrt(variances[varying]) if varying.any() else axes[:, :1]
-
-
-def _slow_directions(steps: np.ndarray) -> np.ndarray:
-    squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
-    # What never changes within an episode, such as a target's position, is no place to go.
-    changing = squared_speeds > 1e-9
-    if not changing.any():
-        return directions[:, :1]
-    speeds, directions = np.sqrt(squared_speeds[changing]), directions[:, changing]
-    slow = speeds * _SLOWNESS_SHARE <= speeds[0]
-    # The short side of a long, narrow space counts too, unless it is as quick as noise.
-    slow[1:2] |= speeds[1:2] < 0.5
-    k = min(int(slow.sum()), MAX_COORDINATES)
-    return directions[:, :k] / (speeds[:k] * np.sqrt(k))

@@ -3,8 +3,8 @@
 import numpy as np
 
 from sr_agents.agents.parts.cells import Cells
-from sr_agents.agents.parts.embedding import MAX_COORDINATES
-from sr_agents.compiling import kernel
+from sr_agents.common.compiling import kernel
+from sr_agents.data.summary.slow_features import MAX_COORDINATES
 
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
 _STALLED, _ANCHOR, AVOIDED = 0, 1, 1 + MAX_COORDINATES

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.parts.embedding import MAX_COORDINATES, EmbeddingPolicy
+from sr_agents.agents.parts.embedding import EmbeddingPolicy
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import DeepSettings
+from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
+from sr_agents.data.summary.slow_features import MAX_COORDINATES
 from sr_agents.losses import advantage_weighted_loss
-from sr_agents.networks import Actor
+from sr_agents.networks.heads import Actor
 
 #: An action is judged by the progress of this many steps, since one step of a legged body shows little.
 _PROGRESS_STEPS = 4

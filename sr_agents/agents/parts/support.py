@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order
 
-from sr_agents.agents.parts.cells import summed
+from sr_agents.common.arrays import row_bytes, summed
 from sr_agents.data.codec import ObservationCodec
-from sr_agents.data.distinct import distinct_states, row_bytes
-from sr_agents.networks import Whitener
-from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, RewardTask, no_way
+from sr_agents.data.summary.distinct import distinct_states
+from sr_agents.networks.encoders import Whitener
+from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, no_way
+from sr_agents.tasks.task import RewardTask
 
 _N_REGIONS, _N_PROBES, _MOST_ENTRIES = 128, 256, 2**22
 #: A goal is outside if its nearest sample is this many times farther than nearly any sample's own.

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.exploration import Explorer
+from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.learner import SFLearner
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks.task import RewardTask
 
 
 class SFExplorer(Explorer):

@@ -13,12 +13,13 @@ from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.generalist import action_terms, n_action_terms
 from sr_agents.agents.sf.settings import SuccessorSettings
 from sr_agents.agents.sf.updates import Transitions
+from sr_agents.data.batches import to_array, to_tensor
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_states
-from sr_agents.data.sampling import to_array, to_tensor
+from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.losses import orthonormality_loss
-from sr_agents.networks import Whitener, mlp
+from sr_agents.networks.encoders import Whitener
+from sr_agents.networks.heads import mlp
 
 _MAX_OBSERVATION_FEATURES = 64
 _CHUNK = 1024

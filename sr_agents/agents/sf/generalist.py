@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.data.codec import ActionCodec
-from sr_agents.networks import mlp
+from sr_agents.networks.heads import mlp
 
 #: What all actions share grows with the horizon, and what tells them apart does not.
 _SHARED_GAIN = 5.0

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.sf.generalist import Generalist, best_actions, evaluate, rewards_of
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.agents.sf.updates import Glide, Target, Transitions, sample_transitions
+from sr_agents.agents.sf.updates import Glide, Transitions, sample_transitions
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
+from sr_agents.networks.optimizer import Descent
+from sr_agents.networks.targets import Target
 
 #: Each update trains on this many goals and this many random rewards.
 _N_GOALS, _N_MIXTURES = 40, 24

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sr_agents.agents.sf.settings import SuccessorSettings
 from sr_agents.data.codec import ActionCodec
-from sr_agents.networks import mlp
+from sr_agents.networks.heads import mlp
 
 #: A sum of many steps is far larger than a fresh layer's outputs.
 _GAIN = 3.5

@@ -16,9 +16,9 @@ from sr_agents.agents.sf.networks import Specialist
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.sweeps import Sweeper
-from sr_agents.inference import product
-from sr_agents.networks import Actor
-from sr_agents.tasks import RewardTask
+from sr_agents.networks.heads import Actor
+from sr_agents.networks.runner import product
+from sr_agents.tasks.task import RewardTask
 
 _MAX_KEPT_GOALS = 1024
 

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.sf.features import Features
-from sr_agents.data.distinct import row_bytes
-from sr_agents.data.sampling import to_tensor
-from sr_agents.tasks import RewardTask
+from sr_agents.common.arrays import row_bytes
+from sr_agents.data.batches import to_tensor
+from sr_agents.tasks.task import RewardTask
 
 _N_CANDIDATE_GOALS = 1024
 #: The given features are preferred: the learned ones only explain what those leave.

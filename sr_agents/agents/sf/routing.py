@@ -10,16 +10,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.sf.features import Features
 from sr_agents.agents.sf.networks import Critic
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SuccessorSettings
-from sr_agents.agents.sf.updates import Glide, Target, Transitions, sample_transitions
+from sr_agents.agents.sf.updates import Glide, Transitions, sample_transitions
+from sr_agents.data.batches import Sampler, to_array
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler, to_array
-from sr_agents.tasks import RewardTask
+from sr_agents.networks.optimizer import Descent
+from sr_agents.networks.targets import Target
+from sr_agents.tasks.task import RewardTask
 
 
 @dataclass

@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from sr_agents.agents.sf.generalist import action_terms, best_actions, evaluate, n_action_terms
 from sr_agents.data.codec import ActionCodec
-from sr_agents.data.distinct import distinct_states
-from sr_agents.tasks import RewardTask
+from sr_agents.data.summary.distinct import distinct_states
+from sr_agents.tasks.task import RewardTask
 
 _MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
 #: For the part that all actions share, and for the rest. Where states repeat there is little to overfit.

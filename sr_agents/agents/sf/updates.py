@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sr_agents.data.sampling import Sampler
+from sr_agents.data.batches import Sampler
 
 _GLIDE_RATE = 0.01
 
@@ -36,24 +35,6 @@ def sample_transitions(sampler: Sampler, n: int, gamma: float, n_steps: int = 1)
     return Transitions(
         sampler.observations(first), sampler.actions(first), rewards, sampler.next_observations(last), discounts
     )
-
-
-class Target(nn.Module):
-    """A slowly following copy of a network."""
-
-    n_updates: Tensor
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = deepcopy(network).requires_grad_(False)
-        self._pairs = (list(self.network.parameters()), list(network.parameters()))
-        self.register_buffer("n_updates", torch.zeros((), dtype=torch.int64))
-
-    @torch.no_grad()
-    def follow(self, tau: float, interval: int) -> None:
-        """Count an update, and after every `interval` move a share `tau` of the way."""
-        if int(self.n_updates.add_(1)) % interval == 0:
-            torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
 
 
 class Glide:

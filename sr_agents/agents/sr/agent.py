@@ -10,9 +10,9 @@ from sr_agents.agents.loop import Run
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sr.learning import TabularExplorer, TabularLearner
 from sr_agents.agents.sr.policy import SRSettings, TabularPolicy
-from sr_agents.limits import require_dense_fits
+from sr_agents.common.limits import require_dense_fits
 from sr_agents.tabular.options import Eigenoption, discover_options
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks.task import RewardTask
 
 
 class SR(Agent):

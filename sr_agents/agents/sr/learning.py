@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.agents.exploration import Explorer
 from sr_agents.agents.learner import Learner, Metrics, Phase
+from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.sr.policy import SRSettings, TabularPolicy
+from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
 from sr_agents.tabular.optimism import OptimisticPlanner
 
 # TD's error falls by a factor of e for every 1 / (α (1 - γ)) updates of each state.

@@ -8,13 +8,14 @@ import numpy as np
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Schedule, Settings
-from sr_agents.limits import require_dense_fits
-from sr_agents.names import require_known
+from sr_agents.common.limits import require_dense_fits
+from sr_agents.common.names import require_known
 from sr_agents.tabular.counts import TransitionCounts
 from sr_agents.tabular.indexing import ObservationIndex
 from sr_agents.tabular.model import EmpiricalModel, Plan
 from sr_agents.tabular.td import TDSuccessor
-from sr_agents.tasks import MOST_CUT_OFF, RewardTask
+from sr_agents.tasks.concerns import MOST_CUT_OFF
+from sr_agents.tasks.task import RewardTask
 
 MOST_CACHED_VALUES = 10_000_000  # over the plans kept for goals
 

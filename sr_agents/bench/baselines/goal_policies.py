@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import DeepSettings, Schedule
-from sr_agents.networks import Actor, mlp
-from sr_agents.tasks import RewardTask
+from sr_agents.networks.heads import Actor, mlp
+from sr_agents.tasks.task import RewardTask
 
 _DECAYING_RATE = LinearSchedule(6e-3, 1e-4, 1.0)
 

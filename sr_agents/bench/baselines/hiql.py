@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.learner import Descent, Learner, Metrics, Phase
+from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.loop import phase_at
 from sr_agents.agents.policy import Blueprint
-from sr_agents.agents.sf.updates import Target
 from sr_agents.bench.baselines.goal_policies import CloningSettings, GoalPolicy, HierarchicalPolicy, HIQLSettings, pair
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
 from sr_agents.losses import advantage_weighted_loss, expectile_weights, value_loss
+from sr_agents.networks.optimizer import Descent
+from sr_agents.networks.targets import Target
 
 _LOG_WEIGHT_CAP = float(np.log(100))
 _SAME_STATE_SHARE, _RANDOM_STATE_SHARE = 0.2, 0.3

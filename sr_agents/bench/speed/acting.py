@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Call, Rows, in_turn
 

@@ -10,11 +10,11 @@ from unittest.mock import patch
 
 import numpy as np
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Rows, beside, clock, once
+from sr_agents.common.names import make_env
 from sr_agents.evaluation import run_episodes
-from sr_agents.names import make_env
 from sr_agents.plots.switching import plot_projection, plot_switching
 
 _MAKE = "import gymnasium; gymnasium.make({!r}).reset()"

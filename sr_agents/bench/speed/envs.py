@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed.inputs import pillared_room
 from sr_agents.bench.speed.timing import Call, Rows, in_turn
 

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.envs import random_steps
 from sr_agents.bench.speed.timing import Call, Rows, beside, in_turn, once
+from sr_agents.common.names import make_env
+from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
-from sr_agents.names import make_env
 
 COLLECTED_STEPS = (1000, 20_000)
 #: Datasets, the bare env that each is made in, and how many episodes.

@@ -9,8 +9,8 @@ import numpy as np
 from stable_baselines3 import DQN, SAC
 
 import sr_agents
+from sr_agents.common.names import make_env
 from sr_agents.data.dataset import Dataset
-from sr_agents.names import make_env
 
 DEEP_AGENTS = ("SF", "FB", "FBPiSwitch", "ChainSwitch")
 _UPDATES = 12

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 import sr_agents
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
+from sr_agents.bench.running.worker import peak_memory_gb
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Rows, in_turn, once
 from sr_agents.bench.speed.training import phases_of
-from sr_agents.bench.worker import peak_memory_gb
 from sr_agents.data.dataset import Dataset
 
 COPIES = 10

@@ -9,8 +9,8 @@ import sr_agents
 from sr_agents import tabular
 from sr_agents.bench.speed.inputs import pillared_room
 from sr_agents.bench.speed.timing import Call, Rows, beside, in_turn
+from sr_agents.common.names import make_env
 from sr_agents.data.dataset import Dataset
-from sr_agents.names import make_env
 
 SIDES = (10, 32)
 _GAMMA, _N_OPTIONS, _STEPS_PER_STATE, _TD_STEPS, _TD_RATE = 0.95, 4, 60, 10_000, 0.1

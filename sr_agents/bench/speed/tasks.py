@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.acting import BATCH
 from sr_agents.bench.speed.timing import Rows, in_turn, once
-from sr_agents.names import make_env
+from sr_agents.common.names import make_env
 
 _QUESTIONS = ("value", "q_values", "successor_features", "subgoal", "features", "projected_reward")
 _QUESTIONS_ON_PAIRS = ("reach_discount", "switching_advantage")

@@ -9,11 +9,11 @@ from gymnasium import spaces
 
 import sr_agents
 from sr_agents.agents.environments import SpacesOnly
-from sr_agents.bench.parts import needs_ogbench
+from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
 from sr_agents.bench.speed.timing import Call, Rows, beside, in_turn, once
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
 
 ONLINE_STEPS = 2000
 MATMUL_SIDE, PAPER_EPISODES = 2048, 1000

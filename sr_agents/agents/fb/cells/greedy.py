@@ -16,8 +16,8 @@ from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.learner import Phase
 from sr_agents.data.dataset import Dataset
-from sr_agents.networks import epsilon_greedy
-from sr_agents.tasks import RewardTask
+from sr_agents.networks.heads import epsilon_greedy
+from sr_agents.tasks.task import RewardTask
 
 #: A reward's values take the cube of this many products.
 MAX_STATES = 512

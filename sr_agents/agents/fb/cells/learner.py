@@ -14,9 +14,10 @@ from sr_agents.agents.fb.cells.networks import BARRED
 from sr_agents.agents.fb.cells.partition import Members, Partition, Stretches, Walks
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.learner import GAMMA_PER_TD_STEP
-from sr_agents.agents.learner import Descent, Learner, Metrics
+from sr_agents.agents.learner import Learner, Metrics
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
+from sr_agents.networks.optimizer import Descent
 
 MEASURE_UPDATES = 1_000
 #: Times take plain steps, at this many times the learning rate. Adam's noise makes them far too short.

@@ -7,17 +7,17 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from sr_agents.agents.parts.cells import STATES_PER_CELL, Cells, spread
-from sr_agents.agents.parts.embedding import Embedding, slow_projection
-from sr_agents.agents.parts.motion import Motion, coasting_share, is_carried_along
+from sr_agents.agents.parts.cells import Cells
+from sr_agents.agents.parts.embedding import Embedding
+from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.distinct import distinct_rows, distinct_states
-from sr_agents.data.sampling import Sampler
-from sr_agents.networks import Whitener
+from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
+from sr_agents.data.summary.distinct import distinct_rows, distinct_states
+from sr_agents.data.summary.motion import Motion, coasting_share, is_carried_along
+from sr_agents.data.summary.slow_features import slow_projection
+from sr_agents.networks.encoders import Whitener
 
-#: The tables of `F` grow with the square of this.
-MAX_CELLS = 1024
 _FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
 _CELLS_PER_PATCH = 0.6
 _LONGEST_TD_STEP, _ROOMY_TD_STEP = 16, 12
@@ -65,7 +65,7 @@ def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionC
     found = Partition(data, embedding, actions, _FEWEST_CELLS, None, np.random.default_rng(0))
     cells, points = found.cells, embedding(data.states)
     # A body that coasts needs a space that is wide beside its stopping distance.
-    has_room = found.n_steps >= _ROOMY_TD_STEP or coasting_share(data, points, actions, cells) < 0.5
+    has_room = found.n_steps >= _ROOMY_TD_STEP or coasting_share(data, points, actions, cells.nearest) < 0.5
     if not has_room or is_carried_along(data, found.coasting, cells.holdable[~cells.terminal]):
         return False
     rewards = data.rewards[drawn := slice(None, None, len(data) // 100_000 + 1)].astype(float)

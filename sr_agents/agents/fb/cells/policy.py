@@ -8,14 +8,15 @@ import numpy as np
 from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import MAX_CELLS, Members, members_of
+from sr_agents.agents.fb.cells.partition import Members, members_of
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
-from sr_agents.agents.fb.settings import LatentSettings
+from sr_agents.agents.fb.settings import MAX_CELLS, LatentSettings
 from sr_agents.agents.parts.cell_rewards import CellRewards, cell_rewards
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import EmbeddingPolicy
 from sr_agents.agents.policy import Blueprint
-from sr_agents.tasks import MOST_CUT_OFF, OUTSIDE, PREFERS_TO_END, RewardTask, no_way
+from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, PREFERS_TO_END, no_way
+from sr_agents.tasks.task import RewardTask
 
 
 class CellPolicy(EmbeddingPolicy[CellTask]):

@@ -11,10 +11,11 @@ from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
 from sr_agents.agents.fb.cells.partition import Partition, Stretches
 from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
-from sr_agents.agents.learner import Descent, Metrics, Phase
+from sr_agents.agents.learner import Metrics, Phase
 from sr_agents.agents.parts.low_level import SteeringBatch
+from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.sampling import Sampler
+from sr_agents.networks.optimizer import Descent
 
 _HIGH_LEVEL_UPDATES, _FINITE_LOW_LEVEL_UPDATES = 500, 400
 #: A step into a trap counts as a delay of at most this many TD steps, since a policy can choose not to take it.

@@ -15,7 +15,7 @@ from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.following import MEMORY_SIZE, follow
 from sr_agents.agents.parts.low_level import SteeringPolicy
-from sr_agents.tasks import RewardTask
+from sr_agents.tasks.task import RewardTask
 
 _SAVED = ("high_level_ready", "trained_guidance")
 

@@ -1,0 +1,242 @@
+"""An agent's state: its settings, env, generators, networks and task. The loop and checkpoints work on it."""
+
+import os
+import time
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import ConstantSchedule, safe_mean
+from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+from sr_agents.agents.environments import vectorize
+from sr_agents.agents.learner import Learner
+from sr_agents.agents.parameters import parameters_in, require_same_shapes, task_from_plain, task_to_plain
+from sr_agents.agents.parts.active_plan import ActivePlan
+from sr_agents.agents.parts.exploration import Explorer
+from sr_agents.agents.parts.support import Support
+from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.settings import Settings, checked_device
+from sr_agents.common.limits import whole_number
+from sr_agents.common.names import require_known
+from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.dataset import Dataset
+from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of
+from sr_agents.tasks.requests import TaskRequest
+from sr_agents.tasks.task import RewardTask, Task
+
+
+class AgentCore(BaseAlgorithm):
+    """`Agent` adds the calls that train, act and save."""
+
+    settings_class: ClassVar[type[Settings]]
+    explorer_class: ClassVar[type[Explorer]] = Explorer
+    policy_names: ClassVar[tuple[str, ...]] = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
+    #: Whether rewards may depend on the action, so that `set_task` takes `transition_reward`.
+    takes_transition_rewards: ClassVar[bool] = False
+
+    policy: Policy  # type: ignore[assignment]
+    learner: Learner
+
+    def __init__(
+        self,
+        policy: str,
+        env: GymEnv | str | None,
+        *,
+        seed: int | None = None,
+        verbose: int = 0,
+        device: torch.device | str = "auto",
+        tensorboard_log: str | None = None,
+        stats_window_size: int = 100,
+        _init_setup_model: bool = True,
+        **settings: Any,
+    ) -> None:
+        require_known("policy", policy, self.policy_names)
+        seed = None if seed is None else whole_number("seed", seed)
+        verbose = whole_number("verbose", verbose)
+        stats_window_size = whole_number("stats_window_size", stats_window_size)
+        if not isinstance(tensorboard_log, str | os.PathLike | None):
+            raise ValueError(f"tensorboard_log must be a folder's path or None, not {tensorboard_log!r}.")
+        device = checked_device(device)
+        # The env is attached below, because SB3 would refuse Tuple spaces and transpose images.
+        super().__init__(Policy, None, 0.0, None, stats_window_size, tensorboard_log, verbose, device, seed=seed)  # type: ignore[arg-type]
+        self.settings: Any = self.settings_class.of(settings, type(self).__name__)
+        for name in vars(self.settings):
+            vars(self).pop(name, None)  # SB3's own copies would hide the settings
+        self.policy_name, self.n_envs = policy, 1
+        self.replay_buffer = Dataset()
+        #: States that stand for the training data, with its rewards. None before training.
+        self.samples: RewardTask | None = None
+        #: The timesteps at which the latest offline budget began and ends; they decide the phase.
+        self.offline_span = (0, 0)
+        #: The origin of the training data, to show beside any score.
+        self.data_label = ""
+        #: How many transitions the latest `fit` had.
+        self.n_fitted = 0
+        self._request = TaskRequest()
+        self._plan: ActivePlan | None = None
+        self._kept_support: Support | None = None
+        #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
+        self._goal_plan: tuple[bytes, Any] | None = None
+        self._run: Any = None
+        self._statistics: Statistics = {}
+        self._normalizer: Any = None
+        if env is not None:
+            self._attach(env)
+        if _init_setup_model:
+            if self.env is None:
+                raise ValueError("An agent needs an env for its spaces, also to train offline; pass one, or its id.")
+            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+            self._setup_model()
+
+    def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
+        """The policy, on `blueprint.device`, and its learner."""
+        raise NotImplementedError
+
+    def _adapt_to(self, data: Dataset) -> None:
+        """Runs before `data` is fitted. An agent whose networks depend on the data may `_rebuild` them here."""
+
+    def __getattr__(self, name: str) -> Any:
+        if "settings" in self.__dict__ and name in vars(self.settings):
+            return getattr(self.settings, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.settings_class.__dataclass_fields__ and "settings" in self.__dict__:
+            vars(self.settings).update(vars(replace(self.settings, **{name: value})))
+            self.forget_plans()
+        else:
+            self.__dict__[name] = value
+
+    def fit(self) -> RewardTask:
+        """Bring the closed-form parts and the sample states up to date with the replay buffer."""
+        self._adapt_to(data := self.replay_buffer)
+        # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
+        rng = np.random.default_rng([self.fit_seed, len(data) + data.n_dropped])
+        if self._knows_more_than_its_buffer:
+            self.learner.fit_part(data, rng)
+        else:
+            self.learner.fit(data, rng)
+            self.n_fitted, self.data_label = len(data), data.label
+        self.samples = self._sample(rng)
+        self._request = self._request.for_new_samples()
+        self.forget_plans()
+        return self.samples
+
+    @property
+    def _knows_more_than_its_buffer(self) -> bool:
+        # A checkpoint has no buffer, and a few new steps must not replace what all of the old data showed.
+        data = self.replay_buffer
+        return not self.learner.offline and len(data) + data.n_dropped < self.n_fitted
+
+    def _sample(self, rng: np.random.Generator) -> RewardTask:
+        if self.samples is not None and self._knows_more_than_its_buffer:
+            return self.samples
+        transitions = self.takes_transition_rewards or not self.policy.judges_goals
+        return RewardTask.sampled_from(self.replay_buffer, rng, transitions=transitions)
+
+    def dump_logs(self) -> None:
+        elapsed = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
+        logs = dict(self._run.logs()) if self._run else {}
+        logs["time/fps"] = int((self.num_timesteps - self._num_timesteps_at_start) / elapsed)
+        if self.ep_info_buffer:
+            logs["rollout/ep_rew_mean"] = safe_mean([episode["r"] for episode in self.ep_info_buffer])
+            logs["rollout/ep_len_mean"] = safe_mean([episode["l"] for episode in self.ep_info_buffer])
+        if self.ep_success_buffer:
+            logs["rollout/success_rate"] = safe_mean(self.ep_success_buffer)
+        for name, value in logs.items():
+            self.logger.record(name, value)
+        self.logger.record("time/time_elapsed", int(elapsed), exclude="tensorboard")
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(step=self.num_timesteps)
+
+    @property
+    def task(self) -> Task | None:
+        """The task given to `set_task`, or None for the rewards seen in training."""
+        if self.samples is not None:
+            self._request = self._request.labelled(self.samples, self.replay_buffer, self.blueprint.observations)
+        return self._request.task
+
+    def forget_plans(self) -> None:
+        self._plan = self._goal_plan = None
+
+    # The env and seeds
+
+    def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
+        """Use another env with the same spaces, in any number of copies. Training always starts from a reset."""
+        vectorized = vectorize(env)
+        space = ObservationCodec(vectorized.observation_space).space
+        if space != self.blueprint.observations.space or vectorized.action_space != self.action_space:
+            raise ValueError(
+                f"The env's spaces, {space} and {vectorized.action_space}, are not the model's, "
+                f"{self.blueprint.observations.space} and {self.action_space}; use an env like the one it was built on."
+            )
+        self._attach(vectorized)
+
+    def _attach(self, env: GymEnv | str) -> None:
+        self.env = vectorize(env)
+        self.n_envs = self.env.num_envs
+        self._vec_normalize_env = unwrap_vec_normalize(self.env)
+        self._normalizer, self._statistics = observation_normalizer(self.env), {}
+
+    @property
+    def observation_statistics(self) -> Statistics:
+        """How VecNormalize changed the observations that `predict` gets. A checkpoint keeps this."""
+        return self._statistics if self._normalizer is None else statistics_of(self._normalizer)
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed the agent's own generators and its env. Global generators are left alone."""
+        self.rng, self.acting_rng = np.random.default_rng(seed).spawn(2)
+        self.fit_seed, torch_seed = self.rng.integers(2**62, size=2).tolist()
+        self.generator = torch.Generator(self.device).manual_seed(torch_seed)
+        if seed is not None:
+            self.action_space.seed(seed)
+            if self.env is not None:
+                self.env.seed(seed)
+
+    def _setup_model(self) -> None:
+        codec = ObservationCodec(self.observation_space)
+        if self.policy_name == "CnnPolicy" and not any(field.is_image for field in codec.fields.values()):
+            raise ValueError(f"CnnPolicy needs uint8 images, but the observations are {codec.space}; use MlpPolicy.")
+        self.blueprint = Blueprint(codec, ActionCodec(self.action_space), self.policy_name, self.device)
+        self.set_random_seed(self.seed)
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(self.fit_seed)
+            self.policy, self.learner = self._build(self.blueprint)
+        self._setup_lr_schedule()
+
+    def _setup_lr_schedule(self) -> None:
+        rate = getattr(self.settings, "learning_rate", 0.0)
+        self.lr_schedule = rate if callable(rate) else ConstantSchedule(rate)
+
+    # Parameters
+
+    def get_parameters(self) -> dict[str, dict]:
+        """A copy of the weights and tables, the optimisers, and the task with the sample states."""
+        tasks = {"samples": task_to_plain(self.samples), "current": task_to_plain(self.task)}
+        return deepcopy({"policy": self.policy.state_dict(), "learner": self.learner.state_dict(), "task": tasks})
+
+    def set_parameters(
+        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
+    ) -> None:
+        """Take the parameters of `get_parameters` or of a checkpoint file. They move to this model's device."""
+        parameters = deepcopy(parameters_in(load_path_or_dict))
+        expected = {"policy", "learner", "task"}
+        if set(parameters) - expected or (exact_match and set(parameters) != expected):
+            raise ValueError(f"The parameters are {sorted(parameters)}, but this model's are {sorted(expected)}.")
+        if "policy" in parameters:
+            require_same_shapes(self.policy.state_dict(), parameters["policy"], exact_match)
+            self.policy.load_state_dict(parameters["policy"], exact_match)
+        if "learner" in parameters:
+            self.learner.load_state_dict(parameters["learner"], exact_match)
+        if "task" in parameters:
+            self.samples = task_from_plain(parameters["task"]["samples"])
+            self._request = TaskRequest(task_from_plain(parameters["task"]["current"]))
+        self.forget_plans()

@@ -1,0 +1,117 @@
+"""Choosing actions while learning online."""
+
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.parts.coverage import Coverage
+from sr_agents.agents.policy import Policy
+from sr_agents.agents.settings import Settings
+from sr_agents.data.collector import Collector
+from sr_agents.tasks.task import RewardTask
+
+_LONGEST_HOLD = 100
+#: An episode roams for at most this many steps, and none does after this share of training.
+_LONGEST_ROAM, _ROAMING_ENDS = 200, 0.5
+#: With more real numbers in an observation, no cell is met twice, and roaming would only thrash about.
+_MOST_ROAMED_ENTRIES = 6
+#: How many of the latest transitions decide the size of `Coverage`'s cells.
+_N_FOR_CELLS = 5000
+
+
+class Explorer:
+    """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
+
+    The policy heads for the env's goals if it has any, else for its rewards. While there are no goals and the rewards
+    tell no behaviour from another, `Coverage` acts instead. It also leads a share `roaming` of the early episodes,
+    since the way to one reward shows little of the world that later tasks will need.
+    """
+
+    def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:
+        self.policy, self.settings, self.rng = policy, settings, rng
+        self.actions = policy.blueprint.actions
+        self.samples: RewardTask | None = None
+        self._plan: Any = None
+        self._stale = False
+        self._coverage: Coverage | None = None
+        self._has_task, self._n_episodes = True, 0
+        fields = policy.blueprint.observations.fields.values()
+        n_real = sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f")
+        self._roaming = settings.roaming if n_real <= _MOST_ROAMED_ENTRIES else 0
+        self._steps_to_roam = np.zeros(n_envs, np.int64)
+        self._memory = np.zeros((n_envs, policy.memory_size))
+        self._held = self.actions.sample(n_envs, rng)
+        self._steps_to_hold = np.zeros(n_envs, np.int64)
+
+    def refresh(self, samples: RewardTask) -> None:
+        """Training has made the plan stale."""
+        self.samples, self._plan, self._stale = samples, None, True
+        self._memory[:] = 0
+
+    def epsilon(self, progress: float) -> float:
+        """The chance of starting a random action, once a share `progress` of training is done."""
+        settings = self.settings
+        done = min(progress / settings.exploration_fraction, 1.0) if settings.exploration_fraction else 1.0
+        return settings.exploration_initial_eps + done * (
+            settings.exploration_final_eps - settings.exploration_initial_eps
+        )
+
+    def act(self, collector: Collector, progress: float) -> np.ndarray:
+        """Each env's next action, in the agents' units."""
+        if self._stale and len(collector.data):
+            self._look_for_a_task(collector)
+        if not self._has_task:
+            return self._cover(collector, np.arange(len(self._held)))
+        self._steps_to_hold[collector.starts] = 0
+        self._memory[collector.starts] = 0
+        epsilon = 1.0 if self.samples is None or self._stale else self.epsilon(progress)
+        begins = (self._steps_to_hold == 0) & (self.rng.random(len(self._held)) < epsilon)
+        if n := int(begins.sum()):
+            self._held[begins] = self.actions.sample(n, self.rng)
+            self._steps_to_hold[begins] = np.minimum(self.rng.zipf(2.0, n), _LONGEST_HOLD)
+        holding = self._steps_to_hold > 0
+        self._steps_to_hold -= holding
+        actions = self._held.copy()
+        if self._roaming and len(roaming := self._roaming_envs(collector, progress)):
+            actions[roaming], holding[roaming] = self._cover(collector, roaming), True
+        if not holding.all():
+            actions[~holding] = self._follow_policy(collector)[~holding]
+        return actions
+
+    def observe(self, collector: Collector) -> None:
+        """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
+
+    def _roaming_envs(self, collector: Collector, progress: float) -> np.ndarray:
+        share = self._roaming if progress < _ROAMING_ENDS and collector.goals is None else 0
+        for env in collector.starts.nonzero()[0]:
+            self._n_episodes += 1
+            is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
+            self._steps_to_roam[env] = _LONGEST_ROAM * (is_due and self.samples is not None and len(collector.data) > 0)
+        roaming = self._steps_to_roam.nonzero()[0]
+        self._steps_to_roam[roaming] -= 1
+        return roaming
+
+    def _cover(self, collector: Collector, envs: np.ndarray) -> np.ndarray:
+        if self._coverage is None:
+            data = collector.data
+            ends = (data.states[rows[-_N_FOR_CELLS:]] for rows in (data.rows, data.next_rows))
+            self._coverage = Coverage(next(ends), next(ends), self.actions, len(self._held), self.rng)
+        return self._coverage.act(collector.observations, collector.starts, envs)
+
+    def _follow_policy(self, collector: Collector) -> np.ndarray:
+        assert self.samples is not None
+        if collector.goals is not None:
+            self._plan = self._plan_goals(collector.goals, self.samples)
+        elif self._plan is None:
+            self._plan = self.policy.plan(self.samples, self.samples)
+        return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
+
+    def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
+        return self.policy.plan_goals(goals, samples)
+
+    def _look_for_a_task(self, collector: Collector) -> None:
+        assert self.samples is not None
+        data, rewards, self._stale = collector.data, self.samples.rewards, False
+        paid = rewards[self.samples.weights > 0]
+        # A constant reward matters once episodes terminate: it then pays to end them, or to last.
+        self._has_task = collector.goals is not None or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))

@@ -1,0 +1,1 @@
+"""From a suite's runs to their records."""

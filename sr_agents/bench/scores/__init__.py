@@ -1,0 +1,1 @@
+"""The scores that a config can ask for."""

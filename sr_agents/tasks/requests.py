@@ -1,0 +1,84 @@
+"""From the arguments of `set_task` to a task."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from sr_agents.data.codec import ObservationCodec
+from sr_agents.data.dataset import Dataset
+from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, RewardTask, Task
+
+
+@dataclass(frozen=True)
+class TaskRequest:
+    """A task, or the function that makes one. The function is kept in memory to label the samples of later training."""
+
+    task: Task | None = None
+    label: Callable[[RewardTask, ObservationCodec], RewardTask] | None = None
+    #: Whether it has yet to be held against the training data, as one that was set before training has.
+    needs_check: bool = False
+
+    @classmethod
+    def of(
+        cls, codec: ObservationCodec, goal: Any, reward: Any, transition_reward: Any, observations: Any, rewards: Any
+    ) -> Self:
+        if (observations is None) != (rewards is None):
+            raise ValueError("observations and rewards go together; give both.")
+        forms = {"goal": goal, "reward": reward, "transition_reward": transition_reward, "observations": observations}
+        given = [name for name, value in forms.items() if value is not None]
+        if len(given) > 1:
+            raise ValueError(f"A task has one form, but {' and '.join(given)} were given; keep one.")
+        if goal is not None:
+            return cls(GoalTask.of(goal, codec), needs_check=True)
+        if observations is not None:
+            return cls(RewardTask.of(observations, rewards, codec), needs_check=True)
+        if not given:
+            return cls()
+        if not callable(forms[given[0]]):
+            raise ValueError(f"{given[0]} must be a function; for labelled samples, use observations= and rewards=.")
+        if reward is not None:
+            return cls(label=lambda samples, codec: samples.labelled_by(reward, codec), needs_check=True)
+        return cls(
+            label=lambda samples, codec: samples.labelled_by_transition(transition_reward, codec), needs_check=True
+        )
+
+    def for_new_samples(self) -> Self:
+        return replace(self, task=None, needs_check=True) if self.label else self
+
+    def labelled(self, samples: RewardTask, data: Dataset, codec: ObservationCodec) -> Self:
+        """With the function's labels. If those are all the same, `data` is searched for what the samples missed."""
+        if not self.label or self.task is not None:
+            return self
+        task = self.label(samples, codec)
+        if np.ptp(task.rewards) == 0 and len(data) > len(task.rewards):
+            task = self._with_missed_rewards(task, data, codec)
+        return replace(self, task=task)
+
+    def checked(self, data: Dataset) -> Self:
+        """Refuse a reward that is zero everywhere, and warn of one that is constant."""
+        if isinstance(self.task, RewardTask) and np.ptp(self.task.rewards) == 0:
+            self._object_to_constant(self.task, data)
+        return replace(self, needs_check=False)
+
+    def _object_to_constant(self, task: RewardTask, data: Dataset) -> None:
+        if not task.rewards.any():
+            search = " To search all the data, call load_replay_buffer first." if self.label and not len(data) else ""
+            raise ValueError(
+                f"The reward is zero on all {len(task.rewards):,} sample states, so it says nothing about where to go; "
+                f"widen it, use goal=, or give the states that pay with observations= and rewards=.{search}"
+            )
+        if self.label and not (len(data) and data.terminated.any()):
+            message = (
+                "The reward is the same in every sample state, so unless episodes terminate, any behaviour is best."
+            )
+            warnings.warn(message, stacklevel=5)
+
+    def _with_missed_rewards(self, task: RewardTask, data: Dataset, codec: ObservationCodec) -> RewardTask:
+        assert self.label is not None
+        chunks = np.array_split(np.arange(len(data)), -(-len(data) // max(len(task.rewards), MAX_SAMPLES // 10)))
+        rewards = np.concatenate([self.label(RewardTask.at(data, chunk), codec).rewards for chunk in chunks])
+        missed = np.flatnonzero(rewards != task.rewards[0])[:MAX_SAMPLES]
+        return task.joined(self.label(RewardTask.at(data, missed), codec)) if len(missed) else task
