@@ -124,9 +124,9 @@ def region_task(model: Any, env_id: str, task: str, n_episodes: int = 10, seed: 
 @contextmanager
 def keeping_task(model: Any) -> Iterator[None]:
     """Put the model's task back afterwards, so that scoring can run in the middle of other work."""
-    request = model._request
+    request = model._active.request
     try:
         yield
     finally:
-        model._request = request
+        model._active.request = request
         model.forget_plans()

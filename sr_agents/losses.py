@@ -1,6 +1,7 @@
 """The training losses, as pure functions of tensors."""
 
 from torch import Tensor
+from torch.nn import functional
 
 
 def advantage_weighted_loss(log_likelihood: Tensor, advantage: Tensor, temperature: float, cap: float) -> Tensor:
@@ -10,6 +11,28 @@ def advantage_weighted_loss(log_likelihood: Tensor, advantage: Tensor, temperatu
     """
     assert log_likelihood.shape == advantage.shape and advantage.ndim == 1
     return -((temperature * advantage.detach()).clamp(max=cap).exp() * log_likelihood).mean()
+
+
+def gaussian_log_likelihood(means: Tensor, values: Tensor) -> Tensor:
+    """`-|means - values|² / 2` over the last axis: the log density at unit variance, up to a constant."""
+    assert means.shape[-1] == values.shape[-1] and means.ndim == values.ndim
+    return -0.5 * (means - values).square().sum(-1)
+
+
+def td_loss(predicted: Tensor, target: Tensor) -> Tensor:
+    """`mean((predicted - target)²)`, with no gradient through `target`."""
+    assert predicted.shape == target.shape
+    return functional.mse_loss(predicted, target.detach())
+
+
+def universal_td_losses(predicted: Tensor, target: Tensor, n_rewards: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean squared TD errors of ψ (Borsa et al. 2019): for rewards, for goals, and for the probes of both.
+
+    Both tensors are (n, 2, tasks): `ψ·w` for each task's own `w`, and for a random one. The rewards come first.
+    """
+    assert predicted.shape == target.shape and target.shape[1] == 2
+    errors = (predicted - target.detach()).square().mean(0)
+    return errors[0, :n_rewards].mean(), errors[0, n_rewards:].mean(), errors[1].mean()
 
 
 def measure_loss(forward: Tensor, target: Tensor, backward: Tensor, arrivals: Tensor, weights: Tensor) -> Tensor:

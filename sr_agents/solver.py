@@ -15,7 +15,7 @@ USUAL_SHARE = 0.1  # of the choices must pay the same rate for it to count as th
 
 @dataclass(frozen=True)
 class Choices:
-    """What can be done in each state: an action, an option, a leg of a route.
+    """What can be done in each state: an action, an option, an edge of a graph.
 
     :param source: (n_choices,) the state in which each choice is open, in ascending order.
     :param outcomes: (n_choices, n_states) discount × probability of going on from each state.

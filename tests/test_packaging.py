@@ -16,11 +16,15 @@ def test_a_wheel_built_from_the_sdist_holds_everything_and_runs_outside_the_chec
     source = tmp_path / "source"
     for folder in ("sr_agents", "envs"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "setup.cfg", "README.md"):
+    for name in ("pyproject.toml", "setup.cfg", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True, capture_output=True)
     with zipfile.ZipFile(next(source.glob("dist/*.whl"))) as wheel:
         shipped = {name for name in wheel.namelist() if ".dist-info" not in name}
+        folder = next(name for name in wheel.namelist() if name.endswith("METADATA")).removesuffix("METADATA")
+        assert wheel.read(f"{folder}licenses/LICENSE").startswith(b"MIT License")
+        needs = [line for line in wheel.read(f"{folder}METADATA").decode().splitlines() if "Requires-Dist" in line]
+        assert all("extra ==" in line for line in needs if "mujoco" in line)
         wheel.extractall(tmp_path / "installed")
     definitions = {name.replace("envs/", "sr_agents/envs/assets/", 1) for name in files_under("envs")}
     assert shipped == files_under("sr_agents") | definitions

@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -17,8 +16,6 @@ from sr_agents.agents import persistence
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import SpacesOnly, vectorize
 from sr_agents.agents.loop import OnlineRun, Run
-from sr_agents.agents.parts.active_plan import ActivePlan
-from sr_agents.agents.parts.support import Support
 from sr_agents.agents.policy import Policy
 from sr_agents.common.extras import import_extra
 from sr_agents.common.limits import step_count
@@ -138,20 +135,8 @@ class Agent(AgentCore):
             raise ValueError(f"{type(self).__name__}'s rewards cannot depend on the action; use reward=, or SF or FB.")
         codec = self.blueprint.observations
         request = TaskRequest.of(codec, goal, reward, transition_reward, observations, rewards)
-        self._adopt(request)
+        self._active.adopt(request, self.replay_buffer)
         return self
-
-    def _adopt(self, request: TaskRequest) -> None:
-        """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
-        plan = None
-        if self.samples is not None:
-            data = self.replay_buffer
-            request = request.labelled(self.samples, data, self.blueprint.observations).checked(data)
-            if request.task is not None:
-                plan = ActivePlan(self.policy, request.task, self.samples, self._support)
-                for concern in plan.concerns():
-                    warnings.warn(concern, stacklevel=3)
-        self._request, self._plan = request, plan
 
     def predict(
         self,
@@ -164,7 +149,7 @@ class Agent(AgentCore):
         policy, codec = self.policy, self.blueprint.actions
         observations, goals, single = self._encode(observation)
         n = len(observations)
-        if isinstance(self._run, OnlineRun) and not self._can_plan(goals):
+        if isinstance(self._run, OnlineRun) and not self._active.can_plan(goals, self.replay_buffer):
             # An evaluation may come before the first update or the first reward, as it may with any SB3 agent.
             actions = codec.sample(n, self.acting_rng)
         else:
@@ -175,8 +160,8 @@ class Agent(AgentCore):
                     memory[np.asarray(episode_start, bool).reshape(-1)] = 0
             rng = None if deterministic else self.acting_rng
             actions = policy.act(self._plan_for(goals), observations, memory, rng)
-            if goals is None and self._plan is not None:
-                self._plan.redirect_cut_off(actions, observations, memory, rng)
+            if goals is None:
+                self._active.redirect_cut_off(actions, observations, memory, rng)
             state = (memory,) if policy.memory_size else None
         actions = codec.decode(actions)
         return actions.squeeze(0) if single else actions, state
@@ -210,35 +195,10 @@ class Agent(AgentCore):
 
     def trained_samples(self) -> RewardTask:
         """`samples`, for whatever cannot work before training."""
-        if self.samples is None:
-            raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
-        return self.samples
-
-    def _can_plan(self, goals: np.ndarray | None) -> bool:
-        return self.samples is not None and (
-            goals is not None or self.task is not None or bool(self.samples.rewards.any())
-        )
+        return self._active.trained_samples()
 
     def _plan_for(self, goals: np.ndarray | None) -> Any:
-        """The plan for each row's goal, or else for the current task."""
-        samples = self.trained_samples()
-        if goals is not None:
-            key = goals.tobytes()
-            if self._goal_plan is None or self._goal_plan[0] != key:
-                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), samples))
-            return self._goal_plan[1]
-        if self._request.needs_check and self._run is None:  # during training, the data may yet come to cover it
-            self._adopt(self._request)
-        if self._plan is None:
-            if not self._can_plan(None):
-                raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")
-            self._plan = ActivePlan(self.policy, self.task or samples, samples, self._support)
-        return self._plan.plan
-
-    def _support(self) -> Support:
-        if self._kept_support is None or self._kept_support.samples is not self.samples:
-            self._kept_support = Support(self.trained_samples(), self.blueprint.observations)
-        return self._kept_support
+        return self._active.plan(goals, self.replay_buffer, self._run is not None)
 
     # Saving
 

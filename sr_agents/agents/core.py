@@ -3,7 +3,6 @@
 import os
 import time
 from copy import deepcopy
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,14 +12,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import ConstantSchedule, safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
-from sr_agents.agents.environments import vectorize
+from sr_agents.agents.environments import checked_device, vectorize
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.parameters import parameters_in, require_same_shapes, task_from_plain, task_to_plain
-from sr_agents.agents.parts.active_plan import ActivePlan
+from sr_agents.agents.parts.active_task import ActiveTask
 from sr_agents.agents.parts.exploration import Explorer
-from sr_agents.agents.parts.support import Support
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.settings import Settings, checked_device
+from sr_agents.agents.settings import AUTO, Settings
 from sr_agents.common.limits import whole_number
 from sr_agents.common.names import require_known
 from sr_agents.data.codec import ActionCodec, ObservationCodec
@@ -69,19 +67,13 @@ class AgentCore(BaseAlgorithm):
             vars(self).pop(name, None)  # SB3's own copies would hide the settings
         self.policy_name, self.n_envs = policy, 1
         self.replay_buffer = Dataset()
-        #: States that stand for the training data, with its rewards. None before training.
-        self.samples: RewardTask | None = None
         #: The timesteps at which the latest offline budget began and ends; they decide the phase.
         self.offline_span = (0, 0)
         #: The origin of the training data, to show beside any score.
         self.data_label = ""
         #: How many transitions the latest `fit` had.
         self.n_fitted = 0
-        self._request = TaskRequest()
-        self._plan: ActivePlan | None = None
-        self._kept_support: Support | None = None
-        #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
-        self._goal_plan: tuple[bytes, Any] | None = None
+        self._active = ActiveTask()
         self._run: Any = None
         self._statistics: Statistics = {}
         self._normalizer: Any = None
@@ -107,10 +99,16 @@ class AgentCore(BaseAlgorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.settings_class.__dataclass_fields__ and "settings" in self.__dict__:
-            vars(self.settings).update(vars(replace(self.settings, **{name: value})))
+            self.settings.change(name, value)
             self.forget_plans()
         else:
             self.__dict__[name] = value
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """Each setting that was left at "auto" and has been chosen, with its value."""
+        values = {name: vars(self.settings).get(name, AUTO) for name in self.settings.left_to_data}
+        return {name: value for name, value in values.items() if value != AUTO}
 
     def fit(self) -> RewardTask:
         """Bring the closed-form parts and the sample states up to date with the replay buffer."""
@@ -122,10 +120,13 @@ class AgentCore(BaseAlgorithm):
         else:
             self.learner.fit(data, rng)
             self.n_fitted, self.data_label = len(data), data.label
-        self.samples = self._sample(rng)
-        self._request = self._request.for_new_samples()
-        self.forget_plans()
-        return self.samples
+        self._active.restart(samples := self._sample(rng), self._active.request.for_new_samples())
+        return samples
+
+    @property
+    def samples(self) -> RewardTask | None:
+        """States that stand for the training data, with its rewards. None before training."""
+        return self._active.samples
 
     @property
     def _knows_more_than_its_buffer(self) -> bool:
@@ -157,12 +158,10 @@ class AgentCore(BaseAlgorithm):
     @property
     def task(self) -> Task | None:
         """The task given to `set_task`, or None for the rewards seen in training."""
-        if self.samples is not None:
-            self._request = self._request.labelled(self.samples, self.replay_buffer, self.blueprint.observations)
-        return self._request.task
+        return self._active.task(self.replay_buffer)
 
     def forget_plans(self) -> None:
-        self._plan = self._goal_plan = None
+        self._active.forget_plans()
 
     # The env and seeds
 
@@ -210,6 +209,8 @@ class AgentCore(BaseAlgorithm):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.fit_seed)
             self.policy, self.learner = self._build(self.blueprint)
+        self._active.policy = self.policy
+        self.settings.choose("train_freq", self.learner.train_freq)
         self._setup_lr_schedule()
 
     def _setup_lr_schedule(self) -> None:
@@ -237,6 +238,6 @@ class AgentCore(BaseAlgorithm):
         if "learner" in parameters:
             self.learner.load_state_dict(parameters["learner"], exact_match)
         if "task" in parameters:
-            self.samples = task_from_plain(parameters["task"]["samples"])
-            self._request = TaskRequest(task_from_plain(parameters["task"]["current"]))
+            samples, current = (task_from_plain(parameters["task"][name]) for name in ("samples", "current"))
+            self._active.restart(samples, TaskRequest(current))
         self.forget_plans()

@@ -1,15 +1,18 @@
-"""Preparing a user's env for an agent."""
+"""Preparing a user's env and device for an agent."""
 
+import warnings
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
@@ -63,3 +66,15 @@ def evaluations_on(env: VecEnv, callback: BaseCallback) -> Iterator[EvalCallback
 def _innermost(env: VecEnv) -> set[int]:
     parts: list[Any] = getattr(env.unwrapped, "envs", [env])
     return {id(part.unwrapped) for part in parts}
+
+
+def checked_device(name: Any) -> torch.device:
+    """The device that SB3 would pick, which is the CPU where there is no CUDA, if torch can compute on it."""
+    try:
+        device = get_device(name)
+        torch.zeros((), device=device).item()
+    except RuntimeError, TypeError, AssertionError, ImportError:  # each backend is missed in its own way
+        raise ValueError(f"torch cannot run on device={name!r} here; use 'auto', 'cpu' or 'cuda'.") from None
+    if name != "auto" and torch.device(name).type != device.type:
+        warnings.warn(f"device={name!r} is not available, so the model runs on the CPU.", stacklevel=3)
+    return device

@@ -33,7 +33,7 @@ class Learner(ABC):
 
     #: Whether the current run is `learn_offline`.
     offline = False
-    #: What `train_freq=None` means.
+    #: What `train_freq="auto"` becomes.
     train_freq = 1
 
     def __init__(self) -> None:
@@ -61,6 +61,20 @@ class Learner(ABC):
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
         """Runs in place of `fit` while a loaded model has gathered less data than it was trained on."""
         self.fit(data, rng)
+
+    def phase_at(self, progress: float) -> tuple[Phase, float]:
+        """The phase at `progress`, from 0 to 1, through an offline budget, and the share of it still to come."""
+        phases = self.phases
+        position = progress * sum(phase.share for phase in phases)
+        for phase in phases:
+            position -= phase.share
+            if position < -1e-12:  # so that rounding cannot move a boundary
+                break
+        return phase, -position / phase.share
+
+    def left_of_phase(self, progress_remaining: float) -> float:
+        """What a schedule gets if it is to run once in each phase. Online, the phases all span the whole run."""
+        return self.phase_at(1 - progress_remaining)[1] if self.offline else progress_remaining
 
     def set_learning_rate(self, rate: float) -> None:
         for descent in self.descents.values():

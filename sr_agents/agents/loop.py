@@ -1,6 +1,5 @@
 """The one training loop. Offline it takes gradient steps; online a collector steps the env between them."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,21 +8,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import evaluations_on
 from sr_agents.agents.learner import Learner, Metrics, Phase
-from sr_agents.agents.settings import as_frequency
 from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
 
 _UPDATES_BETWEEN_CHECKS = 100
-
-
-def phase_at(phases: Sequence[Phase], progress: float) -> tuple[Phase, float]:
-    """The phase at `progress`, from 0 to 1, through an offline budget, and the share of that phase still to come."""
-    position = progress * sum(phase.share for phase in phases)
-    for phase in phases:
-        position -= phase.share
-        if position < -1e-12:  # so that rounding cannot move a boundary
-            break
-    return phase, -position / phase.share
 
 
 class Run:
@@ -36,6 +24,8 @@ class Run:
         self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
         self.metrics: dict[str, Any] = {}
         self.learning_rate = 0.0
+        #: The choices as they were last logged. Each is logged again only when it changes.
+        self._logged: dict[str, Any] = {}
 
     @property
     def learner(self) -> Learner:
@@ -69,7 +59,7 @@ class Run:
         for _ in range(min(agent.n_envs, total_timesteps - agent.num_timesteps)):
             progress = (agent.num_timesteps - first) / (end - first)
             agent._current_progress_remaining = 1 - progress
-            self.update(phase_at(self.learner.phases, progress)[0])
+            self.update(self.learner.phase_at(progress)[0])
             agent.num_timesteps += 1
             if self.log_interval and agent.num_timesteps % self.log_interval == 0:
                 agent.dump_logs()
@@ -94,6 +84,9 @@ class Run:
 
     def logs(self) -> Metrics:
         latest = {f"train/{name}": float(value) for name, value in self.metrics.items()}
+        choices = {f"auto/{name}": value for name, value in self.agent.choices.items()}
+        latest |= {name: value for name, value in choices.items() if self._logged.get(name) != value}
+        self._logged = choices
         return latest | {"train/learning_rate": self.learning_rate, "train/n_updates": self.agent._n_updates}
 
 
@@ -140,7 +133,7 @@ class OnlineRun(Run):
         agent, settings = self.agent, self.agent.settings
         if any(other.eval_freq > 0 and other.n_calls % other.eval_freq == 0 for other in self.sharing_env):
             self.collector.reset()
-        count, unit = as_frequency(settings.train_freq or self.learner.train_freq)
+        count, unit = settings.train_freq if isinstance(settings.train_freq, tuple) else (settings.train_freq, "step")
         if self.waited[unit] < count:
             return
         n_transitions, self.waited = self.waited["step"] * agent.n_envs, {"step": 0, "episode": 0}

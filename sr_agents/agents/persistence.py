@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from sr_agents.agents.core import AgentCore
-from sr_agents.agents.settings import from_plain, to_plain
+from sr_agents.agents.plain_settings import from_plain, to_plain
+from sr_agents.agents.settings import left_after_giving
 
 _PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
 
@@ -51,12 +52,11 @@ def restore[AnyAgent: AgentCore](
     reseeded = "seed" in overrides
     arguments = from_plain(contents["arguments"], overrides)
     arguments |= {name: value for name, value in overrides.items() if name in keywords}
+    arguments["left_to_data"] = left_after_giving(arguments.get("left_to_data", ()), custom_objects | keywords)
     agent = cls(contents["policy"], None, device=device, _init_setup_model=False, **arguments)
     agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
     agent._setup_model()
-    for name in (custom_objects | keywords).keys() & vars(agent.settings).keys():
-        setattr(agent, name, getattr(agent, name))  # so that it counts as given
     agent.set_parameters(contents["parameters"])
     for name in _PROGRESS:
         setattr(agent, name, contents["progress"][name.lstrip("_")])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -15,6 +15,9 @@ from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.networks.encoders import Encoder
 from sr_agents.networks.runner import Runner
 from sr_agents.tasks.task import GoalTask, RewardTask, Task
+
+#: What `act` samples with. None asks for the likeliest action.
+Rng = np.random.Generator | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Policy[Plan](nn.Module, ABC):
     memory_size = 0
     #: Whether `concerns` reports a goal that is outside the data or out of reach. If not, the agent checks the samples.
     judges_goals = False
+    #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
+    saved: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -54,25 +59,27 @@ class Policy[Plan](nn.Module, ABC):
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Plan:
         """The plan that takes each row to its own goal, or every row to a single one."""
 
-    @abstractmethod
-    def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plan: ...
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plan:
+        """A policy that knows only goals heads for the sample that pays most."""
+        return self.plan_goals(task.observations[[task.rewards.argmax()]], samples)
 
     @abstractmethod
-    def act(
-        self, plan: Plan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: Plan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         """Actions, deterministic if `rng` is None. Updates `memory` (n, memory_size) in place.
 
         Gradients are on, since turning them off costs as much as a layer of `run`, which needs no such switch.
         """
 
-    @abstractmethod
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
         """(n,), the reward of each observation itself included."""
+        raise ValueError(f"{type(self).__name__} learns no values.")
 
     def concerns(self, plan: Plan, samples: RewardTask) -> list[str]:
         """What the user should be warned of, such as a goal that the data shows no way to reach."""
         return []
+
+    def forget_plans(self) -> None:
+        """The weights, settings or samples have changed, so drop whatever was computed from them."""
 
     def tensor(self, batch: np.ndarray) -> Tensor:
         return to_tensor(batch, self.blueprint.device)
@@ -84,12 +91,19 @@ class Policy[Plan](nn.Module, ABC):
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         assert not tables
 
+    def _saved_names(self) -> set[str]:
+        return {name for parent in type(self).__mro__ for name in vars(parent).get("saved", ())}
+
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination.update({f"{prefix}tables.{name}": torch.tensor(array) for name, array in self.tables().items()})
+        tables = {name: np.asarray(getattr(self, name)) for name in sorted(self._saved_names())} | dict(self.tables())
+        destination.update({f"{prefix}tables.{name}": torch.tensor(array) for name, array in tables.items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         own = f"{prefix}tables."
         keys = [key for key in state_dict if key.startswith(own)]
-        self.set_tables({key.removeprefix(own): state_dict.pop(key).numpy(force=True).copy() for key in keys})
+        tables = {key.removeprefix(own): state_dict.pop(key).numpy(force=True).copy() for key in keys}
+        for name in self._saved_names() & tables.keys():
+            setattr(self, name, table if (table := tables.pop(name)).ndim else table.item())
+        self.set_tables(tables)
         super()._load_from_state_dict(state_dict, prefix, *args)

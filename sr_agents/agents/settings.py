@@ -1,29 +1,25 @@
 """Hyperparameters: a validated dataclass for each agent, under SB3's names wherever the meaning is the same."""
 
-import math
-import warnings
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from functools import cache
+from numbers import Integral
+from typing import Annotated, Any, ClassVar, Literal, Self, cast, get_origin
 
-import numpy as np
-import torch
-from stable_baselines3.common import torch_layers
-from stable_baselines3.common.utils import get_device
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 from torch import nn
 
-from sr_agents.common.limits import whole_number
 from sr_agents.common.names import require_known
 
+#: The default of a setting that the data chooses. Users write it as "auto".
+AUTO: Any = "auto"
 Schedule = Callable[[float], float]
-_SCHEDULE_POINTS = np.linspace(0, 1, 1001)
-_LIBRARY_CLASSES = {
-    name: value
-    for module in (nn, torch_layers)
-    for name, value in vars(module).items()
-    if isinstance(value, type) and issubclass(value, nn.Module)
-}
+Rate = Annotated[NonNegativeFloat | Schedule, Field()]
+Share = Annotated[float, Field(ge=0, le=1)]
+OpenShare = Annotated[float, Field(gt=0, lt=1)]
+Flag = Annotated[bool, Field()]
+#: The keys of `policy_kwargs` that may follow another choice.
+NETWORK_SIZES = ("net_arch", "activation_fn")
 #: The arguments of SB3's DQN and SAC that some agents, or all, have no use for.
 _SB3_ONLY = {
     *("action_noise", "batch_size", "ent_coef", "learning_rate", "max_grad_norm", "n_steps", "optimize_memory_usage"),
@@ -32,43 +28,29 @@ _SB3_ONLY = {
 }
 
 
-def as_frequency(train_freq: Any) -> tuple[int, str]:
-    match train_freq:
-        case int() | np.integer() if train_freq > 0:
-            return int(train_freq), "step"
-        case [int() | np.integer() as count, "step" | "episode" as unit] if count > 0:
-            return int(count), unit
-    raise ValueError(f"train_freq must be a whole number, 1 or more, or such as (1, 'episode'), not {train_freq!r}.")
-
-
-def checked_device(name: Any) -> torch.device:
-    """The device that SB3 would pick, which is the CPU where there is no CUDA, if torch can compute on it."""
-    try:
-        device = get_device(name)
-        torch.zeros((), device=device).item()
-    except RuntimeError, TypeError, AssertionError, ImportError:  # each backend is missed in its own way
-        raise ValueError(f"torch cannot run on device={name!r} here; use 'auto', 'cpu' or 'cuda'.") from None
-    if name != "auto" and torch.device(name).type != device.type:
-        warnings.warn(f"device={name!r} is not available, so the model runs on the CPU.", stacklevel=3)
-    return device
-
-
 @dataclass
 class Settings:
-    gamma: float = 0.99
+    """pydantic checks each field that is `Annotated` or a `Literal`, also where a subclass gives it a plain type.
+
+    One whose default is `AUTO` is left to the data, and reads as the choice once `choose` has made it.
+    """
+
+    gamma: OpenShare = 0.99
     #: Online: how many transitions are kept, and how many are gathered at random before the first update.
-    buffer_size: int = 1_000_000
-    learning_starts: int = 1_000
-    #: Online: updates follow every so many steps of the env, or `(n, "episode")`. None is the agent's own choice.
-    train_freq: int | tuple[int, str] | None = None
+    buffer_size: PositiveInt = 1_000_000
+    learning_starts: NonNegativeInt = 1_000
+    #: Online: updates follow every so many steps of the env, or `(n, "episode")`.
+    train_freq: Annotated[PositiveInt | tuple[PositiveInt, Literal["step", "episode"]], Field()] = AUTO
     #: Online: how many updates follow. None is one for each copy of the env, and -1 one for each new transition.
-    gradient_steps: int | None = None
+    gradient_steps: Annotated[int | None, Field(ge=-1)] = None
     #: Online: the chance of a random action falls linearly over the first `exploration_fraction` of training.
-    exploration_fraction: float = 0.5
-    exploration_initial_eps: float = 1.0
-    exploration_final_eps: float = 0.05
+    exploration_fraction: Share = 0.5
+    exploration_initial_eps: Share = 1.0
+    exploration_final_eps: Share = 0.05
     #: Online: the share of episodes, in the first half of training, that ignore the reward and go somewhere new.
-    roaming: float = 0.0
+    roaming: Share = 0.0
+    #: The names of the settings that are `AUTO`, or were until they were chosen.
+    left_to_data: Sequence[str] = ()
 
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
@@ -79,35 +61,56 @@ class Settings:
         return cls(**arguments)
 
     def __post_init__(self) -> None:
-        self.require_between("gamma", 0, 1, closed=False)
-        self.require_whole("buffer_size")
-        if self.train_freq is not None:
-            as_frequency(self.train_freq)
-        self.require_whole("learning_starts", least=0)
-        if self.gradient_steps is not None:
-            self.require_whole("gradient_steps", least=-1)
-        for name in ("exploration_fraction", "exploration_initial_eps", "exploration_final_eps", "roaming"):
-            self.require_between(name, 0, 1)
+        for name, (adapter, may_be_auto) in _checks(cast(Any, type(self))).items():
+            try:
+                setattr(self, name, adapter.validate_python(value := getattr(self, name)))
+            except ValidationError as invalid:
+                if not (may_be_auto and isinstance(value, str | None) and value in (AUTO, None)):
+                    needs = dict.fromkeys(error["msg"].removeprefix("Input should be ") for error in invalid.errors())
+                    raise ValueError(f"{name} must be {' or '.join(needs)}, not {value!r}.") from None
+                setattr(self, name, AUTO)
+                self.left_to_data = sorted({*self.left_to_data, name})
+
+    def choose[Value](self, name: str, value: Value) -> Value:
+        """Make `value` the setting, unless the user gave one. Returns the one that holds."""
+        if name in self.left_to_data:
+            setattr(self, name, value)
+        return getattr(self, name)
+
+    def given(self, name: str) -> Any:
+        """The setting if the user gave it, and else None."""
+        return None if name in self.left_to_data else getattr(self, name)
+
+    def change(self, name: str, value: Any) -> None:
+        """Set a setting for the user. After "auto", its value stays until the data next chooses."""
+        changes: dict[str, Any] = {"left_to_data": left_after_giving(self.left_to_data, [name]), name: value}
+        changed = vars(replace(self, **changes))
+        vars(self).update(changed | ({name: getattr(self, name)} if name in changed["left_to_data"] else {}))
 
     def spelled_out(self) -> dict[str, Any]:
         """Every setting, defaults included, so that a checkpoint does not depend on a later release's defaults."""
         return dict(vars(self))
 
-    def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
-        value = getattr(self, name)
-        if not isinstance(value, Real) or not low <= float(value) <= high or (not closed and value in (low, high)):
-            interval = f"[{low}, {high}]" if closed else f"({low}, {high})"
-            raise ValueError(f"{name} must be a number in {interval}, not {value!r}.")
 
-    def require_whole(self, *names: str, least: int = 1) -> None:
-        for name in names:
-            whole_number(name, getattr(self, name), least)
+@cache
+def _checks(cls: Any) -> dict[str, tuple[TypeAdapter, bool]]:
+    """For each checked field, its validator and whether it may be "auto"."""
+    declared = [each for parent in reversed(cls.__mro__) if is_dataclass(parent) for each in fields(parent)]
+    automatic = {each.name for each in declared if each.default is AUTO}
+    types: dict[str, Any] = {each.name: each.type for each in declared if get_origin(each.type) in (Annotated, Literal)}
+    return {name: (TypeAdapter(kind), name in automatic) for name, kind in types.items()}
+
+
+def left_after_giving(left_to_data: Sequence[str], names: Collection[str]) -> list[str]:
+    """What is still left to the data once the user has given `names`."""
+    given = {*names, *(NETWORK_SIZES if "policy_kwargs" in names else ())}
+    return [name for name in left_to_data if name not in given]
 
 
 @dataclass
 class DeepSettings(Settings):
-    learning_rate: float | Schedule = 1e-3
-    batch_size: int = 256
+    learning_rate: Rate = 1e-3
+    batch_size: PositiveInt = 256
     #: Any of `net_arch`, `activation_fn`, `features_extractor_class` and `features_extractor_kwargs`, as in SB3.
     policy_kwargs: dict[str, Any] = field(default_factory=dict)
 
@@ -116,9 +119,6 @@ class DeepSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_whole("batch_size")
-        if not callable(self.learning_rate):
-            self.require_between("learning_rate", 0)
         if not isinstance(self.policy_kwargs, Mapping | None):
             raise ValueError(f"policy_kwargs must be a dict, such as {{'net_arch': [64]}}, not {self.policy_kwargs!r}.")
         self.policy_kwargs = dict(self.policy_kwargs or {})
@@ -144,36 +144,3 @@ class DeepSettings(Settings):
     @property
     def activation(self) -> type[nn.Module]:
         return self.policy_kwargs.get("activation_fn", self.default_activation)
-
-
-def to_plain(value: Any, name: str = "") -> Any:
-    """Settings as plain data. A schedule becomes a table of its values; a user's class or function, just its name."""
-    if isinstance(value, dict):
-        return {key: to_plain(item, key) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [to_plain(item, name) for item in value]
-    if value is None or isinstance(value, str | Real | np.generic | np.ndarray):
-        return value
-    if name == "learning_rate":
-        return {"@schedule": np.array([value(progress) for progress in _SCHEDULE_POINTS], float)}
-    label = getattr(value, "__qualname__", type(value).__qualname__)
-    return {"@class" if _LIBRARY_CLASSES.get(label) is value else "@user": label}
-
-
-def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
-    """Undo `to_plain`. Entries of `given` replace those of the same name, at any depth, and are removed from it."""
-    if name in given:
-        return given.pop(name)
-    match value:
-        case {"@schedule": table}:
-            return lambda progress: float(np.interp(progress, _SCHEDULE_POINTS, table))
-        case {"@class": label}:
-            require_known("network class", label, _LIBRARY_CLASSES)
-            return _LIBRARY_CLASSES[label]
-        case {"@user": label}:
-            raise ValueError(f"A checkpoint holds no code, and this one needs your {label}; pass {name}=... to load.")
-        case dict():
-            return {key: from_plain(item, given, key) for key, item in value.items()}
-        case list():
-            return [from_plain(item, given, name) for item in value]
-    return value

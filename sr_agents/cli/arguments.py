@@ -22,7 +22,6 @@ EnvArguments = Annotated[
     list[str] | None, typer.Option("--env-arg", help="An argument of the env, such as obs_type=coords. Repeatable.")
 ]
 Seed = Annotated[int, typer.Option(min=0, help="Equal seeds give equal results.")]
-Picture = Annotated[Path, typer.Option(help="Where to save the picture.")]
 Goal = Annotated[str | None, typer.Option(help="A goal cell as row,col, in place of the model's own task.")]
 
 
@@ -68,12 +67,18 @@ def goal_in(env: gym.Env, cell: str) -> Any:
     return env.unwrapped.observation_of(keywords([f"cell={cell}"])["cell"])
 
 
-def require_writable(path: Path) -> None:
+def require_writable(path: Path | None) -> Path | None:
     """Fail now, not after the work."""
+    if path is None:
+        return None
     target = path.expanduser().absolute()
     folder = next((parent for parent in target.parents if parent.exists()), target)
     if target.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(f"Cannot write the file {path}; choose another path.")
+    return path
+
+
+Picture = Annotated[Path, typer.Option(help="Where to save the picture.", callback=require_writable)]
 
 
 def save_figure(figure: Figure, path: Path) -> None:

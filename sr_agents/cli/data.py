@@ -11,7 +11,7 @@ from sr_agents.data.dataset import Dataset
 
 app = typer.Typer(help="Make, fetch and inspect datasets.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="An OGBench dataset, such as pointmaze-giant-navigate-v0.")]
-Copy = Annotated[Path | None, typer.Option(help="Also save it to this .npz file.")]
+Copy = Annotated[Path | None, typer.Option(help="Also save it to this .npz file.", callback=require_writable)]
 TerminalsMean = Annotated[
     str | None, typer.Option(help="What a file's terminals mark, where that is ambiguous: timeout or termination.")
 ]
@@ -36,16 +36,12 @@ def generate(
     seed: Seed = 0,
 ) -> None:
     """Generate a maze dataset by OGBench's recipe, into the cache."""
-    if out:
-        require_writable(out)
     _report(Dataset.generate(name, seed, episodes=episodes, progress_bar=True), out)
 
 
 @app.command()
 def download(name: Name, out: Copy = None) -> None:
     """Download an official dataset into OGBench's cache folder."""
-    if out:
-        require_writable(out)
     _report(Dataset.from_ogbench(name, progress_bar=True), out)
 
 
@@ -53,12 +49,11 @@ def download(name: Name, out: Copy = None) -> None:
 def collect(
     env_id: EnvId,
     steps: Annotated[int, typer.Option(min=1, help="How many transitions.")] = 100_000,
-    out: Annotated[Path, typer.Option(help="Where to save them.")] = Path("data.npz"),
+    out: Annotated[Path, typer.Option(help="Where to save them.", callback=require_writable)] = Path("data.npz"),
     env_arguments: EnvArguments = None,
     seed: Seed = 0,
 ) -> None:
     """Collect transitions with a random policy."""
-    require_writable(out)
     _report(Dataset.collect(open_env(env_id, env_arguments), steps, seed=seed), out)
 
 

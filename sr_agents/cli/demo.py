@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 import typer
 
-from sr_agents.cli.arguments import Picture, Seed, require_writable, save_figure
-from sr_agents.common.extras import has_ogbench
+from sr_agents.cli.arguments import Picture, Seed, save_figure
+from sr_agents.common.extras import is_installed
 from sr_agents.common.names import make_env
 
 if TYPE_CHECKING:
@@ -36,8 +36,7 @@ def demo(
     from sr_agents.plots.canvas import new_figure
     from sr_agents.plots.paths import add_legend, draw_task
 
-    require_writable(out)
-    if has_ogbench():
+    if is_installed("ogbench"):
         env, tasks = make_env(ENV_ID), _ogbench_tasks
         data = Dataset.generate(DATASET, seed, episodes=data_episodes, progress_bar=True)
     else:

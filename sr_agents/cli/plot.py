@@ -15,7 +15,6 @@ from sr_agents.cli.arguments import (
     Seed,
     open_env,
     open_model,
-    require_writable,
     save_figure,
 )
 from sr_agents.cli.evaluate import Task, adopt_drawn_task, with_task
@@ -39,7 +38,6 @@ def paths(
     from sr_agents.evaluation import run_episodes
     from sr_agents.plots.paths import plot_task, top_down
 
-    require_writable(out)
     arguments = with_task(env_arguments, task)
     env = open_env(env_id, arguments)
     top_down(env)

@@ -17,7 +17,6 @@ from sr_agents.cli.arguments import (
     goal_in,
     open_env,
     open_model,
-    require_writable,
     save_figure,
 )
 from sr_agents.cli.evaluate import adopt_drawn_task
@@ -34,7 +33,7 @@ def place_fields(
     """Columns of an SR model's successor matrix."""
     from sr_agents.plots.tabular import plot_place_fields
 
-    model, env = _open(model_path, env_id, env_arguments, out)
+    model, env = _open(model_path, env_id, env_arguments)
     save_figure(plot_place_fields(env, model.successor_matrix()), out)
 
 
@@ -49,7 +48,7 @@ def eigenvectors(
     """Grid fields: eigenvectors of an SR model's successor matrix."""
     from sr_agents.plots.tabular import plot_eigenvectors
 
-    model, env = _open(model_path, env_id, env_arguments, out)
+    model, env = _open(model_path, env_id, env_arguments)
     save_figure(plot_eigenvectors(env, model.successor_matrix(), count), out)
 
 
@@ -64,7 +63,7 @@ def options(
     """The arrows of an SR model's eigenoptions."""
     from sr_agents.plots.tabular import plot_options
 
-    model, env = _open(model_path, env_id, env_arguments, out)
+    model, env = _open(model_path, env_id, env_arguments)
     save_figure(plot_options(env, model.eigenoptions(count)), out)
 
 
@@ -79,7 +78,7 @@ def values(
     """An SR model's values and policy for a task."""
     from sr_agents.plots.tabular import plot_values
 
-    model, env = _open(model_path, env_id, env_arguments, out)
+    model, env = _open(model_path, env_id, env_arguments)
     adopt_drawn_task(model, env, goal)
     states, met = np.arange(model.policy.index.size), model.policy.model.states
     shown = np.where(np.isin(states, met), model.value(states), np.nan)
@@ -99,7 +98,7 @@ def advantage(
     from sr_agents.plots.tabular import plot_switching_advantage
     from sr_agents.tabular import switching_advantages
 
-    env, transitions = _open_grid(env_id, env_arguments, out)
+    env, transitions = _open_grid(env_id, env_arguments)
     state, rewards = goal_in(env, start), np.arange(len(transitions)) == goal_in(env, goal)
     save_figure(plot_switching_advantage(env, switching_advantages(transitions, rewards, gamma), state), out)
 
@@ -118,7 +117,7 @@ def error(
     from sr_agents.plots.tabular import plot_sr_error
     from sr_agents.tabular import TDSuccessor, successor_matrix
 
-    env, transitions = _open_grid(env_id, env_arguments, out)
+    env, transitions = _open_grid(env_id, env_arguments)
     exact, data = successor_matrix(transitions, gamma), Dataset.collect(env, steps, seed=seed)
     columns = (data.observations, data.next_observations, data.terminated, np.isin(np.arange(steps), data.last))
     marks = np.geomspace(10, steps, 15).round().astype(int)
@@ -132,8 +131,7 @@ def error(
     save_figure(plot_sr_error(marks, estimates, exact), out)
 
 
-def _open(model_path: Path, env_id: str, env_arguments: list[str] | None, out: Path) -> tuple[Any, gym.Env]:
-    require_writable(out)
+def _open(model_path: Path, env_id: str, env_arguments: list[str] | None) -> tuple[Any, gym.Env]:
     env = open_env(env_id, env_arguments)
     model = open_model(model_path, env)
     if not hasattr(model, "successor_matrix"):
@@ -141,8 +139,7 @@ def _open(model_path: Path, env_id: str, env_arguments: list[str] | None, out: P
     return model, env
 
 
-def _open_grid(env_id: str, env_arguments: list[str] | None, out: Path) -> tuple[gym.Env, np.ndarray]:
-    require_writable(out)
+def _open_grid(env_id: str, env_arguments: list[str] | None) -> tuple[gym.Env, np.ndarray]:
     env = open_env(env_id, env_arguments)
     grid: Any = env.unwrapped
     if not hasattr(grid, "transition_matrix") or not isinstance(env.observation_space, gym.spaces.Discrete):

@@ -15,15 +15,15 @@ def import_extra(module: str, extra: str) -> Any:
         raise ValueError(f"{error}; run pip install '.[{extra}]' in the sr-agents folder.") from None
 
 
-def has_ogbench() -> bool:
-    """Whether OGBench is installed. Asking does not import it."""
-    spec = find_spec("ogbench")
+def is_installed(module: str) -> bool:
+    """Asking does not import it."""
+    spec = find_spec(module)
     return bool(spec and spec.origin)  # a mere folder of that name, such as a clone of OGBench, has no origin
 
 
 def require_ogbench() -> None:
     """Raise a one-line `ValueError` that ends with the command to install OGBench, unless it is installed."""
-    if not has_ogbench():
+    if not is_installed("ogbench"):
         raise ValueError(f"OGBench is not installed. To add it, run: {_ogbench_command()}")
 
 

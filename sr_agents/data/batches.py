@@ -1,5 +1,7 @@
 """Drawing batches from a dataset, on the device that trains on them."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,6 +25,30 @@ def to_array(observations: Tensor, codec: ObservationCodec) -> np.ndarray:
     return array.view(codec.layout)[:, 0] if codec.is_dict else array
 
 
+class Transitions(NamedTuple):
+    """A batch whose rows each span one or more steps of an episode."""
+
+    observations: Tensor
+    actions: Tensor
+    #: The discounted sum over the row's steps.
+    rewards: Tensor
+    next_observations: Tensor
+    #: What the sums from `next_observations` on are worth: `γ^steps`, or 0 after a termination.
+    discounts: Tensor
+    #: How many steps each row has, and the index of its last.
+    steps: Tensor
+    last: Tensor
+
+
+def mix_goals(futures: Tensor, current: Tensor, current_share: float) -> Tensor:
+    """A goal for each row: `futures` in the first rows, then a share of the rows' own `current`, then random ones.
+
+    Rows are independent, so the row before stands for a random state, and needs no encoding of its own.
+    """
+    end = len(futures) + round(current_share * len(current))
+    return torch.cat([futures, current[len(futures) : end], current[end - 1 : -1]])
+
+
 class Sampler:
     """Random transitions and their futures. Every `index` is a tensor of transition indices."""
 
@@ -32,13 +58,41 @@ class Sampler:
         self._centre = torch.tensor(actions.centre, device=self.device)
         self._half_range = torch.tensor(actions.half_range, device=self.device)
         self._columns: dict[str, Tensor] = {}
-        self._seen = (0, 0)
+        self._seen, self._has_rewards = (0, 0), False
 
     def indices(self, n: int) -> Tensor:
         """`n` transitions, uniformly. This also takes in whatever was appended to the data."""
         if self._seen != (len(self.data), self.data.n_dropped):
             self._catch_up()
         return self.below(len(self.data), n)
+
+    def transitions(self, index: Tensor, gamma: float, n_steps: int = 1, until: Tensor | None = None) -> Transitions:
+        """From each `index`, `n_steps` steps, or fewer where the episode ends or `until` says so."""
+        last, steps, rewards = index, torch.ones_like(index), self.rewards(index)
+        if n_steps > 1:
+            left, offsets = self.steps_left(index), torch.arange(n_steps, device=self.device)
+            steps = (left if until is None else left.minimum(until)).clamp(max=n_steps)
+            last = self.ahead(index, steps)
+            if self._has_rewards:
+                rewards = (
+                    self.rewards(self.ahead(index[:, None], offsets + 1)) * (offsets < steps[:, None])
+                ) @ gamma**offsets
+        starts, discounts = (self.observations(index), self.actions(index)), gamma**steps * ~self.terminated(last)
+        return Transitions(*starts, rewards, self.next_observations(last), discounts, steps, last)
+
+    def steps_to_goals(self, index: Tensor, mean: float | None = None) -> Tensor:
+        """How far ahead each hindsight goal lies: geometric with this `mean`, or uniform in the episode's rest."""
+        if mean is None:
+            return 1 + (self.uniform(len(index)) * self.steps_left(index)).long()
+        return self.geometric(len(index), mean)
+
+    def goals(self, index: Tensor, mean: float | None = None) -> Tensor:
+        """A hindsight goal for each row (Andrychowicz et al. 2017), `steps_to_goals` ahead."""
+        return self.observations_after(index, self.steps_to_goals(index, mean))
+
+    def observations_after(self, index: Tensor, steps: Tensor | int) -> Tensor:
+        """Where the data was `steps` later, or at the episode's end."""
+        return self.next_observations(self.ahead(index, steps))
 
     def below(self, limit: int, n: int) -> Tensor:
         """`n` whole numbers from 0, uniformly."""
@@ -87,6 +141,7 @@ class Sampler:
     def _catch_up(self) -> None:
         arrays = {name: self.data.column(name) for name in _COLUMNS}
         only_appended = bool(self._columns) and self.data.n_dropped == self._seen[1]
+        self._has_rewards = self._has_rewards or bool(arrays["rewards"][self._seen[0] * only_appended :].any())
         for name, array in arrays.items():
             # The CPU shares the arrays' memory. Any other device gets just the new rows.
             if only_appended and self.device.type != "cpu" and name != "last":

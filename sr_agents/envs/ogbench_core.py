@@ -1,7 +1,7 @@
 """OGBench's own envs with their faults mended, and their mazes' geometry.
 
 OGBench builds its maze classes inside a function, so the mends are mixed into each env's class after it is made.
-OGBench is an extra, so only making an env imports it.
+OGBench is an extra, so only making an env imports it, or MuJoCo.
 """
 
 import math
@@ -19,7 +19,6 @@ from unittest.mock import patch
 from xml.etree import ElementTree
 
 import gymnasium as gym
-import mujoco
 import numpy as np
 from gymnasium.envs.registration import load_env_creator
 from numpy.typing import ArrayLike
@@ -29,8 +28,6 @@ from sr_agents.common.names import require_known
 from sr_agents.envs.definitions import read_table
 
 _PATCH_LOCK = threading.Lock()
-# What can change after construction. The rest (renderers, the model's XML elements) is rebuilt in a copy.
-_STATE_TYPES = (mujoco.MjModel, mujoco.MjData, np.ndarray, np.generic, np.random.Generator, Number, tuple, dict)
 
 
 def make_bare(env_id: str, **kwargs: Any) -> Any:
@@ -117,7 +114,11 @@ class _Mends(gym.Env):
         return super().reset(options=options)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        state = {name: value for name, value in vars(self).items() if isinstance(value, _STATE_TYPES)}
+        import mujoco
+
+        # What can change after construction. The rest (renderers, the model's XML elements) is rebuilt in a copy.
+        kinds = (mujoco.MjModel, mujoco.MjData, np.ndarray, np.generic, np.random.Generator, Number, tuple, dict)
+        state = {name: value for name, value in vars(self).items() if isinstance(value, kinds)}
         return _restore, (*self._recipe, state)
 
 

@@ -1,6 +1,6 @@
 """The networks that every deep agent is built from."""
 
 from sr_agents.networks.heads import Actor, mlp
-from sr_agents.networks.targets import Target
+from sr_agents.networks.targets import TargetNetwork
 
-__all__ = ["Actor", "Target", "mlp"]
+__all__ = ["Actor", "TargetNetwork", "mlp"]

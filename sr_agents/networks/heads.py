@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.data.codec import ActionCodec
+from sr_agents.losses import gaussian_log_likelihood
 
 
 def mlp(
@@ -38,14 +39,10 @@ class Actor(nn.Module):
         """(n,), up to a constant, and with unit variance for continuous actions."""
         if self.discrete:
             return -functional.cross_entropy(self(inputs), actions, reduction="none")
-        return -0.5 * (self(inputs) - actions).square().sum(1)
-
-    def act(self, inputs: Tensor, rng: np.random.Generator | None) -> np.ndarray:
-        """Sampled actions, or the likeliest if `rng` is None."""
-        return self.choose(self.forward(inputs).numpy(force=True), rng)
+        return gaussian_log_likelihood(self(inputs), actions)
 
     def choose(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-        """`act`, given the logits or mean actions."""
+        """Actions sampled from these logits or means, or the likeliest if `rng` is None."""
         if self.discrete:
             return (outputs if rng is None else outputs + rng.gumbel(size=outputs.shape)).argmax(1)
         return outputs if rng is None else outputs + self.NOISE * rng.standard_normal(outputs.shape, np.float32)

@@ -21,7 +21,7 @@ _ADAM: dict[str, Any] = {
 class Descent:
     """Adam on some weights. After a non-finite loss it takes no step until `take_failure` has reported that.
 
-    It calls torch's functional Adam, since the class takes over a second to import the compiler.
+    It calls torch's functional Adam. The class measured slower: by over a second at first, and by 0.1 ms a step.
     """
 
     def __init__(self, weights: Iterable[nn.Parameter]) -> None:

@@ -9,6 +9,8 @@ import torch
 from scipy.special import expit
 from torch import nn
 
+from sr_agents.common.arrays import in_chunks
+
 Step = Callable[[Any], Any]
 _MOST_NUMPY_ROWS, _MOST_SINGLE_ROWS = 16, 4
 #: Rows taken at once. On a CPU, more would leave the cache and take fresh pages of memory.
@@ -63,10 +65,7 @@ class Runner:
 
     def in_chunks(self, function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
         """`function(rows)`, taken in batches of the size that suits the device."""
-        size = _CPU_CHUNK if self._on_cpu else _DEVICE_CHUNK
-        if len(rows) <= size:
-            return function(rows)
-        return np.concatenate([function(rows[start : start + size]) for start in range(0, len(rows), size)])
+        return in_chunks(function, rows, _CPU_CHUNK if self._on_cpu else _DEVICE_CHUNK)
 
 
 def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -6,19 +6,21 @@ import torch
 from torch import Tensor, nn
 
 
-class Target(nn.Module):
-    """A slowly following copy of a network."""
+class TargetNetwork[Network: nn.Module](nn.Module):
+    """A Polyak average of a network's weights."""
 
+    network: Network
+    #: It stays on the CPU, so that reading it never waits for a device.
     n_updates: Tensor
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = deepcopy(network).requires_grad_(False)
         self._pairs = (list(self.network.parameters()), list(network.parameters()))
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.int64))
 
     @torch.no_grad()
-    def follow(self, tau: float, interval: int) -> None:
+    def update(self, tau: float, interval: int = 1) -> None:
         """Count an update, and after every `interval` move a share `tau` of the way."""
         if int(self.n_updates.add_(1)) % interval == 0:
             torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]

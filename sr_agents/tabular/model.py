@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
 from scipy.sparse.linalg import LinearOperator, SuperLU
 
+from sr_agents.common.arrays import leads_to
 from sr_agents.solver import Choices, factorize, solve
 from sr_agents.tabular.counts import TransitionCounts
 
@@ -61,10 +61,7 @@ class EmpiricalModel:
     def reaches(self, row: int) -> np.ndarray:
         """Whether the data shows a way from each state (n_states,) to `row` within one episode."""
         usable = ~self.terminated | (self.next_rows == row)
-        backward = self._matrix(self.rows, self.counts, usable, len(self.states)).T
-        reached = np.zeros(len(self.states), bool)
-        reached[breadth_first_order(backward, row, return_predecessors=False)] = True
-        return reached
+        return leads_to(self._matrix(self.rows, self.counts, usable, len(self.states)), row)
 
     def optimal_plan(self, rewards: np.ndarray) -> Plan:
         """The best policy among the actions that were tried."""

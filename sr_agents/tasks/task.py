@@ -10,6 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from sr_agents.data.codec import ObservationCodec, as_stored
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
+from sr_agents.tasks.rewards import baseline_of
 
 MAX_SAMPLES = 100_000
 MAX_SAMPLE_BYTES = 64 * 2**20
@@ -97,6 +98,15 @@ class RewardTask:
             origins = (previous, data.actions[np.r_[index, zeros.astype(int)]], terminated)
         rewards = np.r_[np.bincount(group, data.rewards) / counts, zeros]
         return cls(states[np.r_[arrived[index], starts]], rewards, np.r_[counts / len(data), zeros], *origins)
+
+    @property
+    def positive_weights(self) -> np.ndarray:
+        """`weights`, but for means: a state that only starts episodes has no weight, yet does have a reward."""
+        return self.weights + 1e-12
+
+    def baseline(self, terminates: bool) -> float:
+        """`baseline_of` these rewards. If they are all the same, they mark the states that pay, and have none."""
+        return baseline_of(self.rewards, terminates, self.positive_weights) if np.ptp(self.rewards) else 0.0
 
     def units_of(self, other: Self, terminates: bool) -> tuple[float, float] | None:
         """The scale and shift that turn `other`'s rewards into these, if some do that change no behaviour."""

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -35,6 +36,10 @@ def assert_holds_all_of(old, new, where=""):
         assert new == old, where
 
 
+def contents_of_arrays(nested):
+    return Counter(np.asarray(leaf).tobytes() for leaf in torch.utils._pytree.tree_leaves(nested))
+
+
 def opened(name, source=None):
     case = CASES[name]
     return getattr(sr_agents, case.agent).load(source or FOLDER / name, device="cpu", **case.code)
@@ -65,6 +70,11 @@ def test_a_checkpoint_is_saved_again_whole_and_trains_on(name):
     opened(name).save(copy := io.BytesIO())
     (old_version, old), (new_version, new) = as_written(FOLDER / f"{name}.zip"), as_written(copy)
     assert (old_version, new_version) == (1, checkpoint.FORMAT_VERSION)
+    assert_holds_all_of(checkpoint.read(FOLDER / name)["parameters"], new["parameters"])
+    assert contents_of_arrays(old.pop("parameters")) <= contents_of_arrays(new["parameters"])  # upgrades only rename
+    for setting in [setting for setting, value in old["arguments"].items() if value is None]:
+        if setting in new["arguments"]["left_to_data"]:
+            del old["arguments"][setting]  # None has become "auto"
     assert_holds_all_of(old, new)
     assert_acts_as_recorded(model := opened(name, copy), name)
     assert model.learn_offline(CASES[name].data(), 5, reset_num_timesteps=False).num_timesteps == 205

@@ -140,7 +140,7 @@ def test_the_demo_prints_scores_and_saves_one_picture(run):
 
 
 def test_without_ogbench_the_demo_runs_on_our_own_maze_and_says_so(run, monkeypatch):
-    monkeypatch.setattr(sys.modules["sr_agents.cli.demo"], "has_ogbench", lambda: False)
+    monkeypatch.setattr(sys.modules["sr_agents.cli.demo"], "is_installed", lambda _: False)
     status, output = run("demo --data-episodes 200 --steps 500 --episodes 2")
     assert status == 0 and "OGBench is not installed" in output and output.count("100% success") == 5
     assert os.listdir() == ["demo.png"]

@@ -21,9 +21,9 @@ HIDE = """
 import sys
 from importlib import metadata
 
-sys.modules.update(ogbench=None, dm_control=None)
+sys.modules.update(ogbench=None, dm_control=None, mujoco=None, glfw=None)
 version = metadata.version
-metadata.version = lambda name: version("not-installed" if name == "ogbench" else name)
+metadata.version = lambda name: version("not-installed" if name in ("ogbench", "mujoco") else name)
 """
 PRELUDE = """
 import importlib, pkgutil, sys
@@ -31,9 +31,9 @@ import gymnasium as gym
 import sr_agents
 from sr_agents import Dataset
 from sr_agents.cli import main
-from sr_agents.common.extras import has_ogbench, require_ogbench
+from sr_agents.common.extras import is_installed, require_ogbench
 
-assert not has_ogbench()
+assert not is_installed("ogbench")
 
 def cli(line):
     sys.argv[1:] = line.split()
@@ -77,7 +77,7 @@ def test_a_missing_extra_is_named(module, extra, use, monkeypatch, tmp_path):
 
 @pytest.fixture
 def without_ogbench(tmp_path):
-    """Runs a script in a new Python where neither it nor its workers can find OGBench or dm_control."""
+    """Runs a script in a new Python where neither it nor its workers can find OGBench, dm_control or MuJoCo."""
     (tmp_path / "sitecustomize.py").write_text(HIDE)
     env = os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
 
@@ -89,13 +89,14 @@ def without_ogbench(tmp_path):
     return run
 
 
-def test_the_rest_runs_without_ogbench(without_ogbench, tmp_path):
+def test_the_rest_runs_without_ogbench_and_mujoco(without_ogbench, tmp_path):
     (tmp_path / "grid.toml").write_text(GRID_SUITE)
     without_ogbench("""
         for module in pkgutil.walk_packages(sr_agents.__path__, "sr_agents."):
             importlib.import_module(module.name)
-        for env_id in ("SR/MiniGrid-FourRooms-v0", "Hopper-v5"):
-            Dataset.collect(env_id, 10, seed=0)
+        Dataset.collect("SR/MiniGrid-FourRooms-v0", 10, seed=0)
+        sr_agents.SF("MlpPolicy", "Pendulum-v1", learning_starts=20).learn(30)
+        assert "gymnasium[mujoco]" in cli("train SF Hopper-v5 --steps 1")
         for line in (
             "--help",
             "data collect SR/FourRooms-v0 --steps 5000",
@@ -146,14 +147,14 @@ def test_the_command_fits_the_interpreter_and_pyproject(pip, uv, start, monkeypa
     command = str(refusal.value).partition("run: ")[2]
     words = shlex.split(command)
     assert command.startswith(start) and words[words.index("--python") + 1] == sys.executable
-    assert words[-1:] == EXTRAS["ogbench"]
+    assert words[-1] == EXTRAS["ogbench"][0]
     assert set(words[words.index("printf") + 1].split(r"\n")) == {*PYPROJECT["tool"]["uv"]["exclude-dependencies"], ""}
 
 
 def test_a_folder_named_ogbench_is_not_the_package(monkeypatch, tmp_path):
-    assert extras.has_ogbench()
+    assert extras.is_installed("ogbench")
     (tmp_path / "ogbench").mkdir()
     with monkeypatch.context() as patch:
         patch.delitem(sys.modules, "ogbench", raising=False)
         patch.setattr(sys, "path", [str(tmp_path)])
-        assert not extras.has_ogbench()
+        assert not extras.is_installed("ogbench")

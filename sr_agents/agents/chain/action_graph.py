@@ -7,6 +7,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph, blend
+from sr_agents.agents.chain.settings import ChainSettings
 from sr_agents.common.arrays import summed
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
@@ -39,10 +40,10 @@ def exact_graph(
 
 
 def smoothed_graph(
-    data: Dataset, points: np.ndarray, actions: ActionCodec, max_landmarks: int, gamma: float, rng: np.random.Generator
+    data: Dataset, points: np.ndarray, actions: ActionCodec, settings: ChainSettings, rng: np.random.Generator
 ) -> LandmarkGraph:
     """Each state is a blend of its nearest landmarks, as in kernel-based RL (Ormoneit and Sen 2002)."""
-    n = min(max_landmarks, len(data) // STATES_PER_CELL)
+    n = settings.given("n_landmarks") or min(settings.max_landmarks, len(data) // STATES_PER_CELL)
     seeds = spread(points, data.rows, n, n, rng)
     tree = KDTree(points[seeds])
     landmarks, shares = blend(tree, points)
@@ -52,7 +53,7 @@ def smoothed_graph(
     if not actions.discrete:
         taken = np.ravel_multi_index(tuple(np.digitize(taken, (-1 / 3, 1 / 3)).T), (3,) * actions.size)
     spacing = max(2 * float(np.quantile(tree.query(points[:: len(points) // 10_000 + 1])[0], 0.9)), 1e-6)
-    return _graph(data, data.states[seeds], points[seeds], membership, taken, spacing, gamma)
+    return _graph(data, data.states[seeds], points[seeds], membership, taken, spacing, settings.gamma)
 
 
 def _graph(

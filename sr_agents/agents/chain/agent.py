@@ -6,7 +6,8 @@ import numpy as np
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.chain.learner import ChainLearner
-from sr_agents.agents.chain.policy import ChainPolicy, ChainSettings
+from sr_agents.agents.chain.policy import ChainPolicy
+from sr_agents.agents.chain.settings import ChainSettings
 from sr_agents.agents.parts.low_level import steering_net_arch
 from sr_agents.agents.policy import Blueprint
 

@@ -1,4 +1,4 @@
-"""The landmark graph: a semi-MDP whose choices are legs that the data vouches for."""
+"""The landmark graph: a semi-MDP whose choices are edges that the data vouches for."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,12 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
 from scipy.spatial import KDTree
 
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
-from sr_agents.common.arrays import summed
+from sr_agents.common.arrays import k_nearest, leads_to, summed
 from sr_agents.solver import Choices
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
@@ -29,7 +28,7 @@ class LandmarkGraph(Cells):
     source: np.ndarray
     target: np.ndarray
     action: np.ndarray
-    #: (C,) `gamma` × the mean reward that an action was paid in the data; 0 for a leg.
+    #: (C,) `gamma` × the mean reward that an action was paid in the data; 0 for an edge.
     training_rewards: np.ndarray
     #: (C, K) `reach_discount` × the chance of going on from each landmark.
     outcomes: sparse.csr_array
@@ -39,7 +38,7 @@ class LandmarkGraph(Cells):
 
     @cached_property
     def n_actions(self) -> int:
-        """How many actions the choices are among, or 0 if they are legs that the low level steers."""
+        """How many actions the choices are among, or 0 if they are edges that the low level steers."""
         return int(self.action.max()) + 1
 
     @cached_property
@@ -65,8 +64,8 @@ class LandmarkGraph(Cells):
 
     @cached_property
     def is_risky(self) -> bool:
-        """Whether some leg may end in a termination or a jump."""
-        return not self.n_actions and bool(self.is_edge.any())
+        """Whether some edge may end in a termination or a jump."""
+        return not self.n_actions and bool(self.is_boundary.any())
 
     @cached_property
     def choices(self) -> Choices:
@@ -79,10 +78,9 @@ class LandmarkGraph(Cells):
         return self.locate(observations, points)[:, None], np.ones((len(points), 1))
 
     def can_reach(self, landmark: int) -> np.ndarray:
-        """(K,) whether some chain of legs leads from each landmark to this one."""
+        """(K,) whether some chain of edges leads from each landmark to this one."""
         leaving = summed(self.source, np.arange(len(self.source)), 1.0, self.outcomes.shape[::-1])
-        backward = (leaving @ (self.outcomes + self.occupancy[:, : len(self)])).T
-        return np.isin(np.arange(len(self)), breadth_first_order(backward, landmark, return_predecessors=False))
+        return leads_to(leaving @ (self.outcomes + self.occupancy[:, : len(self)]), landmark)
 
     def to_tables(self) -> dict[str, np.ndarray]:
         tables = super().to_tables()
@@ -103,6 +101,6 @@ class LandmarkGraph(Cells):
 
 def blend(tree: KDTree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's few nearest in `tree`, and shares that fall with the square of the distance."""
-    gaps, nearest = tree.query(points, k=list(range(1, min(_BLENDED, tree.n) + 1)))
+    gaps, nearest = k_nearest(tree, points, _BLENDED)
     closeness = 1 / (gaps**2 + 1e-12)
     return nearest, closeness / closeness.sum(axis=1, keepdims=True)

@@ -4,8 +4,7 @@ import warnings
 
 import numpy as np
 
-from sr_agents.agents.chain.action_graph import exact_graph, needs_actions, smoothed_graph
-from sr_agents.agents.chain.plans import Planner
+from sr_agents.agents.chain.action_graph import action_menu, exact_graph, needs_actions, smoothed_graph
 from sr_agents.agents.chain.policy import ChainPolicy
 from sr_agents.agents.chain.steering_graph import steering_graph
 from sr_agents.agents.learner import Learner, Metrics, Phase
@@ -36,22 +35,21 @@ class ChainLearner(Learner):
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         policy, settings = self.policy, self.settings
         before, after = policy.embedding.whitened_steps(data, rng)
-        actions, projection = policy.blueprint.actions, slow_projection(before, after).astype(np.float32)
+        actions, kind, k = policy.blueprint.actions, settings.given("graph"), settings.given("n_coordinates")
+        if kind == "smoothed" and action_menu(actions) is None:
+            raise ValueError("graph='smoothed' needs Discrete actions, or a Box of up to 2 entries; leave graph out.")
+        projection = slow_projection(before, after, k).astype(np.float32)
         if (finite := self._finite_states(data)) is not None:
             graph = exact_graph(data, *finite, policy.embedding(finite[0], projection), actions, settings.gamma)
         else:
             points = policy.embedding(data.states, projection)
-            graph = steering_graph(
-                data, points, settings.max_landmarks, settings.horizon, settings.fringe_cost, settings.gamma, rng
-            )
-            coasting = coasting_share(data, points, actions)
+            graph, coasting = steering_graph(data, points, settings, rng), coasting_share(data, points, actions)
             policy.rest_radius = 0.0 if actions.discrete else settings.rest_steps * coasting
-            if needs_actions(data, coasting, actions, graph):
-                projection = full_projection(before, after).astype(np.float32)
-                points = policy.embedding(data.states, projection)
-                graph = smoothed_graph(data, points, actions, settings.max_landmarks, settings.gamma, rng)
+            if kind == "smoothed" or (not kind and needs_actions(data, coasting, actions, graph)):
+                projection = full_projection(before, after, k).astype(np.float32)
+                graph = smoothed_graph(data, policy.embedding(data.states, projection), actions, settings, rng)
         policy.embedding.set_projection(projection, before)
-        policy.planner = Planner(graph)
+        policy.set_graph(graph)
 
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
         warnings.warn(
@@ -61,7 +59,14 @@ class ChainLearner(Learner):
         )
 
     def _finite_states(self, data: Dataset) -> tuple[np.ndarray, np.ndarray] | None:
-        return distinct_states(data.states) if self.policy.blueprint.actions.discrete else None
+        """The distinct states and each row's, if the graph is to be exact."""
+        kind = self.settings.given("graph")
+        finite = (
+            distinct_states(data.states) if self.policy.blueprint.actions.discrete and kind in (None, "exact") else None
+        )
+        if kind == "exact" and finite is None:
+            raise ValueError("graph='exact' needs Discrete actions and states that repeat; leave graph out.")
+        return finite
 
     def sample(self, sampler: Sampler) -> SteeringBatch:
         return self.policy.steering_batch(sampler, self.settings.batch_size, self.settings.horizon)

@@ -75,10 +75,8 @@ class ChainPlan:
             return [f"The goal {OUTSIDE}"]
         else:
             what, reached = "goal", values > 0
-        cut_off = float(np.mean(~reached[~graph.is_edge]))
-        if cut_off <= (0 if graph.is_exact and self.goals is not None else MOST_CUT_OFF):
-            return []
-        return [no_way(cut_off, what, bool(graph.terminal.any()))]
+        tolerated = 0 if graph.is_exact and self.goals is not None else MOST_CUT_OFF
+        return no_way(~reached[~graph.is_boundary], what, bool(graph.terminal.any()), tolerated)
 
 
 class Planner:

@@ -10,8 +10,8 @@ from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.solver import Choices, Solution, solve
 
 _CHANCE_AFTER_FAILURE = 0.9
-#: Arriving matters more than haste, so on the way to a goal, time counts for this share of what it does for a reward.
-_GOAL_HASTE = 0.05
+#: Arriving matters most, so on the way to a goal, time counts for this share of what it does for a reward.
+_GOAL_TIME_WEIGHT = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,22 @@ class Route:
     aim: np.ndarray
 
 
-def plan_route(graph: LandmarkGraph, paid: CellRewards, avoided: tuple[int, ...] = (), haste: float = 1.0) -> Route:
-    """`avoided` and `haste` change the way taken, and not the values."""
+def plan_route(
+    graph: LandmarkGraph, paid: CellRewards, avoided: tuple[int, ...] = (), time_weight: float = 1.0
+) -> Route:
+    """`avoided` and `time_weight` change the way taken, and not the values."""
     rewards = graph.rewards_of_choices(paid)
     solution = solve(graph.choices, rewards)
     best = solution.best
-    if avoided or haste < 1:
-        # A leg that ends near a place the agent failed to reach may fail too, and leave it with ordinary rewards.
+    if avoided or time_weight < 1:
+        # An edge that ends near a place the agent failed to reach may fail too, and leave it with ordinary rewards.
         gaps = np.linalg.norm(graph.points[:, None] - graph.points[list(avoided)], axis=2)
         works = (_CHANCE_AFTER_FAILURE ** (gaps <= graph.look_ahead).sum(axis=1))[graph.target]
         works[graph.target == graph.source] = 1
         stranded = min(np.median(paid.passing) / (1 - graph.gamma), solution.values.min())
         rewards += (1 - works) * graph.outcomes.sum(axis=1) * stranded
         discount = 1 - (1 - graph.gamma) * graph.occupancy.sum(axis=1)
-        scale = works**haste * discount.clip(1e-12) ** (haste - 1)
+        scale = works**time_weight * discount.clip(1e-12) ** (time_weight - 1)
         best = solve(Choices(graph.source, sparse.diags_array(scale) @ graph.outcomes), rewards).best
     return Route(solution.values, _advantages(graph, rewards, solution), *_subgoals(graph, best, paid.spots))
 
@@ -48,7 +50,9 @@ def plan_route(graph: LandmarkGraph, paid: CellRewards, avoided: tuple[int, ...]
 def plan_route_to(graph: LandmarkGraph, goal: int, avoided: tuple[int, ...] = ()) -> Route:
     """The route to a landmark. From where the data shows no way there, it leads as near as it can."""
     paid = (np.arange(len(graph)) == goal).astype(float)
-    route = plan_route(graph, CellRewards(paid, paid, graph.points), avoided, _GOAL_HASTE if graph.is_risky else 1.0)
+    route = plan_route(
+        graph, CellRewards(paid, paid, graph.points), avoided, _GOAL_TIME_WEIGHT if graph.is_risky else 1.0
+    )
     cut_off = (route.values <= 0) & ~graph.terminal
     if not cut_off.any():
         return route
@@ -71,11 +75,11 @@ def _advantages(graph: LandmarkGraph, rewards: np.ndarray, solution: Solution) -
 
 def _subgoals(graph: LandmarkGraph, best: np.ndarray, spots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     following = graph.target[best]
-    leg = np.linalg.norm(graph.points[following] - graph.points, axis=1)
-    subgoal, travelled = following, leg
+    edge = np.linalg.norm(graph.points[following] - graph.points, axis=1)
+    subgoal, travelled = following, edge
     for _ in range(int(np.ceil(graph.look_ahead))):
-        onward = travelled + leg[subgoal] / 2 < graph.look_ahead
-        subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * leg[subgoal].clip(1)
-    is_final = (following[subgoal] == subgoal) & ~graph.brink[subgoal]
+        onward = travelled + edge[subgoal] / 2 < graph.look_ahead
+        subgoal, travelled = np.where(onward, following[subgoal], subgoal), travelled + onward * edge[subgoal].clip(1)
+    is_final = (following[subgoal] == subgoal) & ~graph.jumps[subgoal]
     aim = np.where(is_final[:, None], spots[subgoal], graph.points[subgoal])
-    return subgoal, is_final, graph.past_edges(subgoal, aim, graph.points)
+    return subgoal, is_final, graph.past_boundaries(subgoal, aim, graph.points)

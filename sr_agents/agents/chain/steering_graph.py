@@ -1,4 +1,4 @@
-"""The graph whose legs the low level steers. A leg exists only where the data itself went, so none crosses a wall."""
+"""The graph whose edges the low level steers. An edge exists only where the data went, so none crosses a wall."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph
+from sr_agents.agents.chain.settings import ChainSettings
 from sr_agents.common.arrays import summed
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
@@ -15,10 +16,10 @@ from sr_agents.data.summary.motion import Motion, blocks
 
 _FEWEST_LANDMARKS = 200
 _MAX_HOPS = 4
-#: A leg past other landmarks needs this share of the visits to its source. Rarer legs also count as slower.
+#: An edge past other landmarks needs this share of the visits to its source. Rarer edges also count as slower.
 _MIN_SHARE = 0.02
 _STEPS_PER_NAT_OF_RARITY = 2.0
-#: No leg passes a landmark where more than this share of visits end by chance.
+#: No edge passes a landmark where more than this share of visits end by chance.
 _RISKY = 0.01
 
 
@@ -34,50 +35,45 @@ class _Visits:
 
 
 def steering_graph(
-    data: Dataset,
-    points: np.ndarray,
-    max_landmarks: int,
-    horizon: int,
-    fringe_cost: float,
-    gamma: float,
-    rng: np.random.Generator,
+    data: Dataset, points: np.ndarray, settings: ChainSettings, rng: np.random.Generator
 ) -> LandmarkGraph:
-    """`points` are the slow coordinates of `data.states`. A leg is at most `horizon` of the data's steps long.
+    """`points` are the slow coordinates of `data.states`. An edge is at most `horizon` of the data's steps long.
 
-    Each nat by which the data is thinner than nearby adds `fringe_cost` times its length to a leg's time.
+    Each nat by which the data is sparser than nearby adds `fringe_cost` times its length to an edge's time.
     """
+    horizon, gamma, given = settings.horizon, settings.gamma, settings.given("n_landmarks")
     motion = Motion(data, points)
     rows, path, linked, is_end = motion.rows, motion.path, motion.linked, motion.is_end
-    jumps, moves, brisk = motion.jumps, motion.moves, motion.brisk
+    jumps, moves, travels = motion.jumps, motion.moves, motion.travels
 
-    # Landmarks come from states that were moving, so none is a fallen robot. Ends and jumps' brinks get their own.
-    is_edge = is_end | jumps
-    most = min(max_landmarks, int(brisk.sum()) // STATES_PER_CELL)
-    chosen = spread(path, np.flatnonzero(brisk), _FEWEST_LANDMARKS, most, rng)
-    landmark, spacing = _nearest(path[chosen], path, brisk)
-    chosen = motion.with_edge_cells(chosen, landmark, _FEWEST_LANDMARKS, max_landmarks // 10, rng)
-    n, terminal, brink = len(chosen), is_end[chosen], jumps[chosen]
+    # Landmarks come from states that were moving, so none is a fallen robot. Terminations and jumps get their own.
+    is_boundary = is_end | jumps
+    most = given or min(settings.max_landmarks, int(travels.sum()) // STATES_PER_CELL)
+    chosen = spread(path, np.flatnonzero(travels), given or _FEWEST_LANDMARKS, most, rng)
+    landmark, spacing = _nearest(path[chosen], path, travels)
+    chosen = motion.with_boundary_cells(chosen, landmark, _FEWEST_LANDMARKS, settings.max_landmarks // 10, rng)
+    n, terminal, is_jump = len(chosen), is_end[chosen], jumps[chosen]
 
     holdable = motion.holdable(landmark, n) | terminal
     reach, flowing = motion.travel(horizon)
     look_ahead = max(reach, spacing)
 
     is_last = (landmark != np.roll(landmark, -1)) | ~moves
-    by_chance = (jumps | (linked & np.roll(is_edge, -1)))[is_last]
+    by_chance = (jumps | (linked & np.roll(is_boundary, -1)))[is_last]
     visits = _Visits(landmark[is_last], np.flatnonzero(np.roll(is_last, 1)), moves[is_last], by_chance)
     n_visits = np.bincount(visits.landmark[linked[is_last]], minlength=n).clip(1)
     # A jump or a termination is chance, not choice: every choice at a landmark runs its risk.
     ends = np.flatnonzero(by_chance)
-    pooling = _pooling(path[chosen], brink, look_ahead)
+    pooling = _pooling(path[chosen], is_jump, look_ahead)
     chance = pooling @ summed(visits.landmark[ends], visits.landmark[ends + 1], 1.0, (n, n))
     chance = sparse.diags_array(1 / (pooling @ n_visits)) @ chance
     risk = chance.sum(axis=1).clip(0, 1)
 
-    source, target, share, passed = _legs(visits, n_visits, risk > _RISKY, horizon)
+    source, target, share, passed = _edges(visits, n_visits, risk > _RISKY, horizon)
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
-    thinness = _thinness(path[chosen], flowing, look_ahead) * ~is_edge[chosen]
-    length *= 1 + fringe_cost * (passed @ thinness + thinness[target]) / 2
-    duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(is_edge[chosen], 1, horizon)]
+    sparsity = _sparsity(path[chosen], flowing, look_ahead) * ~is_boundary[chosen]
+    length *= 1 + settings.fringe_cost * (passed @ sparsity + sparsity[target]) / 2
+    duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(is_boundary[chosen], 1, horizon)]
     source, target = np.r_[source, np.arange(n)], np.r_[target, np.arange(n)]
     discount = gamma**duration
     arriving = summed(np.arange(len(source)), target, (1 - risk[source]) * ~terminal[source], (len(source), n))
@@ -89,7 +85,7 @@ def steering_graph(
         data.states[rows[chosen]],
         path[chosen],
         terminal,
-        brink,
+        is_jump,
         holdable,
         source[order],
         target[order],
@@ -103,17 +99,17 @@ def steering_graph(
     )
 
 
-def _nearest(landmarks: np.ndarray, path: np.ndarray, brisk: np.ndarray) -> tuple[np.ndarray, float]:
+def _nearest(landmarks: np.ndarray, path: np.ndarray, travels: np.ndarray) -> tuple[np.ndarray, float]:
     """Each state's nearest landmark, and how far apart landmarks usually are."""
     tree, nearest, distances = KDTree(landmarks), np.empty(len(path), np.int32), np.empty(len(path), path.dtype)
     for rows in blocks(len(path)):
         distances[rows], nearest[rows] = tree.query(path.take(rows, 0), workers=-1)
-    return nearest, 2 * float(np.median(distances[brisk], overwrite_input=True))
+    return nearest, 2 * float(np.median(distances[travels], overwrite_input=True))
 
 
-def _pooling(landmarks: np.ndarray, brink: np.ndarray, radius: float) -> sparse.csr_array:
-    """(K, K) whose evidence each landmark uses. Neighbouring brinks share it, or a plan would seek the luckiest."""
-    members = np.flatnonzero(brink)
+def _pooling(landmarks: np.ndarray, is_jump: np.ndarray, radius: float) -> sparse.csr_array:
+    """(K, K) whose evidence each landmark uses. Neighbouring jumps share it, or a plan would seek the luckiest."""
+    members = np.flatnonzero(is_jump)
     first, second = members[KDTree(landmarks[members]).query_pairs(radius, output_type="ndarray")].T
     own = np.arange(len(landmarks))
     return summed(np.r_[own, first, second], np.r_[own, second, first], 1.0, (len(own), len(own)))
@@ -133,10 +129,10 @@ def _walks(visits: _Visits, risky: np.ndarray, horizon: int) -> Iterator[tuple[n
             yield passing[first_arrival], landmark[going + hops][first_arrival]
 
 
-def _legs(
+def _edges(
     visits: _Visits, n_visits: np.ndarray, risky: np.ndarray, horizon: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array]:
-    """Each leg's source and target, the share of visits that took it, and the share of it spent at each landmark."""
+    """Each edge's source and target, the share of visits that took it, and the share of it spent at each landmark."""
     n = len(n_visits)
     counts = sparse.csr_array((n, n))
     for passing, arrival in _walks(visits, risky, horizon):
@@ -149,13 +145,13 @@ def _legs(
     passed = sparse.csr_array((len(keys), n))
     kept = share >= _MIN_SHARE
     for passing, arrival in _walks(visits, risky, horizon):
-        hops, leg = passing.shape[1], np.searchsorted(keys, passing[:, 0] * n + arrival)
-        passed += summed(leg.repeat(hops), passing.ravel(), (1 / hops / arrivals[leg]).repeat(hops), passed.shape)
-        kept[leg] |= hops == 1  # however rare, a step between neighbours may be the only way through
+        hops, edge = passing.shape[1], np.searchsorted(keys, passing[:, 0] * n + arrival)
+        passed += summed(edge.repeat(hops), passing.ravel(), (1 / hops / arrivals[edge]).repeat(hops), passed.shape)
+        kept[edge] |= hops == 1  # however rare, a step between neighbours may be the only way through
     return source[kept], target[kept], share[kept], passed[kept]
 
 
-def _thinness(landmarks: np.ndarray, flowing: np.ndarray, look_ahead: float) -> np.ndarray:
+def _sparsity(landmarks: np.ndarray, flowing: np.ndarray, look_ahead: float) -> np.ndarray:
     """The log of how many times thicker the points `flowing` lie at their thickest near each landmark than at it."""
     counts = 1 + KDTree(flowing).query_ball_point(landmarks, look_ahead / 4, return_length=True)
     neighbours = KDTree(landmarks).query_ball_point(landmarks, look_ahead / 2)

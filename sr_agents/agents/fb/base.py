@@ -9,13 +9,13 @@ import torch
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.fb.cells.learner import CellLearner
-from sr_agents.agents.fb.cells.partition import has_finite_states
+from sr_agents.agents.fb.cells.partition import has_finite_states, patches_suit
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.fb.settings import MAX_CELLS
-from sr_agents.agents.loop import phase_at
 from sr_agents.agents.parameters import parameters_in
 from sr_agents.agents.parts.exploration import Explorer
+from sr_agents.agents.settings import AUTO
 from sr_agents.data.collector import Collector
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_rows
@@ -45,18 +45,16 @@ class LatentAgent(Agent):
     explorer_class = LatentExplorer
     #: Up to this many distinct states, each is a cell.
     max_finite_states: ClassVar[int] = MAX_CELLS
+    #: Whether there are cells for other data too.
+    has_patches: ClassVar[bool] = True
     policy: LatentPolicy | CellPolicy
     #: Whether `set_parameters` has brought trained weights, and the data that the representation was last held against.
     _has_parameters = False
     _adapted_to: tuple[Dataset, int] | None = None
 
-    def _kind_for_many_states(self, data: Dataset) -> str:
-        """Either "patches" or "learned", for data whose states cannot each have a cell."""
-        raise NotImplementedError
-
     @property
     def _most_states(self) -> int:
-        return min(self.settings.n_cells or MAX_CELLS, self.max_finite_states)
+        return min(self.settings.given("latent_dim") or MAX_CELLS, self.max_finite_states)
 
     @property
     def _is_trained(self) -> bool:
@@ -65,65 +63,67 @@ class LatentAgent(Agent):
     def __setattr__(self, name: str, value: Any) -> None:
         if "settings" not in vars(self) or name not in vars(self.settings):
             return super().__setattr__(name, value)
-        if name == "representation" and self._is_trained and value != self.settings.representation:
-            raise ValueError(
-                f"A trained model keeps its representation; build a new one with representation={value!r}."
-            )
+        if name in ("representation", "partition") and self._is_trained and value not in (AUTO, getattr(self, name)):
+            raise ValueError(f"A trained model keeps its {name}; build a new one with {name}={value!r}.")
         super().__setattr__(name, value)
-        self.settings.keep([name])
         self._adapted_to = None
         self._warn_of_unused([name])
         return None
 
     def _warn_of_unused(self, names: Collection[str]) -> None:
-        if self.settings.representation == "cells" and (unused := set(names) & set(self.settings.only_for_learned)):
-            listed = ", ".join(sorted(unused))
-            warnings.warn(f"Cells do not use {listed}; that takes representation='learned'.", stacklevel=3)
+        if unused := ", ".join(self.settings.unused(names)):
+            warnings.warn(f"With representation={self.representation!r} there is no use for {unused}.", stacklevel=3)
 
     def _adapt_to(self, data: Dataset) -> None:
         """Until the first update, the latest data chooses. After that only too many states change the choice."""
-        settings, state = self.settings, (data, len(data) + data.n_dropped)
-        is_open = "representation" in settings.left_to_data
+        state = (data, len(data) + data.n_dropped)
         if state == self._adapted_to:
             return
-        if not is_open and settings.representation == "learned":
-            if isinstance(self.policy, CellPolicy):  # it was set after an earlier choice
-                self._choose("learned")
-        elif not self._is_trained:
-            # One cell for each state would leave a user's own extractor unused.
-            may_count = not is_open or "features_extractor_class" not in settings.policy_kwargs
-            is_few = may_count and has_finite_states(data, self.blueprint.actions, self._most_states)
-            self._choose("states" if is_few else self._kind_for_many_states(data))
+        if not self._is_trained:
+            self._choose(self._kind_for(data))
         elif self._outgrows_its_cells(data):
-            kind = self._kind_for_many_states(data)
+            self._choose(self._kind_for(data))
             warnings.warn(
                 f"The data now has more than {self._most_states} distinct states, too many for a cell each, so "
                 "training starts again with another representation.",
                 stacklevel=3,
             )
-            self._choose(kind)
         self._adapted_to = state
 
+    def _kind_for(self, data: Dataset) -> str:
+        representation, partition = map(self.settings.given, ("representation", "partition"))
+        if representation == "learned":
+            return "learned"
+        # One cell for each state would leave a user's own extractor unused.
+        may_count = representation or partition or "features_extractor_class" not in self.settings.policy_kwargs
+        if may_count and partition != "patches" and has_finite_states(data, self.blueprint.actions, self._most_states):
+            return "states"
+        if partition == "states" or ((representation or partition) and not self.has_patches):
+            raise ValueError(
+                f"{type(self).__name__} can give each state a cell only with Discrete actions and up to "
+                f"{self._most_states} distinct states, and only FBPiSwitch has patches; "
+                "leave representation and partition out."
+            )
+        observations, actions = self.blueprint.observations, self.blueprint.actions
+        suits = representation or partition or (self.has_patches and patches_suit(data, observations, actions))
+        return "patches" if suits else "learned"
+
     def _outgrows_its_cells(self, data: Dataset) -> bool:
-        is_counted = isinstance(self.policy, CellPolicy) and self.policy.is_finite
+        is_counted = isinstance(self.policy, CellPolicy) and self.settings.partition == "states"
         keeps_cells = getattr(self.learner, "high_level_only", False) or (
             self._run and self._knows_more_than_its_buffer
         )
         return is_counted and not keeps_cells and len(distinct_rows(data.states)) > self._most_states
 
     def _choose(self, kind: str) -> None:
-        settings, offline = self.settings, self.learner.offline
         if kind == "learned" and not isinstance(self.policy, CellPolicy):
-            settings.representation = kind  # the networks that stood in are the right ones
+            self.settings.representation = kind  # the networks that stood in are the right ones
         else:
-            settings.decide(kind, self.blueprint.actions)
+            offline = self.learner.offline
+            self.settings.choose_kind(kind, self.blueprint.actions)
             self._rebuild()
             self.learner.offline = offline
-        if isinstance(self.policy, CellPolicy):
-            self.policy.is_finite = kind == "states"
-        self._warn_of_unused(vars(settings))
-        if self.verbose:
-            print(f"Using representation={settings.representation!r}")
+        self._warn_of_unused(vars(self.settings))
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
@@ -141,7 +141,7 @@ class LatentAgent(Agent):
         super().set_parameters(parameters, exact_match, device)
         if weights:
             self._has_parameters, self._adapted_to = is_trained, None
-            if is_trained and self.settings.representation == "auto":
+            if is_trained and self.settings.representation is AUTO:
                 self.settings.representation = "learned"
         if isinstance(self.learner, CellLearner) and "learner" not in parameters:
             self.learner.restart()
@@ -162,5 +162,5 @@ class LatentAgent(Agent):
             self.lr_schedule = self._annealed_rate
 
     def _annealed_rate(self, progress_remaining: float) -> float:
-        left = phase_at(self.learner.phases, 1 - progress_remaining)[1] if self.learner.offline else progress_remaining
+        left = self.learner.left_of_phase(progress_remaining)
         return self.settings.learning_rate * min(max(left / self.settings.annealing, _LEAST_RATE), 1.0)

@@ -13,7 +13,6 @@ from sr_agents.agents.fb.classic_policy import ActionPolicy
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.data.dataset import Dataset
 
 
 class FB(LatentAgent):
@@ -26,7 +25,7 @@ class FB(LatentAgent):
 
     settings_class = FBSettings
     takes_transition_rewards = True
-    max_finite_states = MAX_STATES
+    max_finite_states, has_patches = MAX_STATES, False
     policy: ActionPolicy | GreedyPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
@@ -36,14 +35,6 @@ class FB(LatentAgent):
             return greedy, GreedyLearner(greedy)
         policy = ActionPolicy(blueprint, settings).to(blueprint.device)
         return policy, ActionLearner(policy)
-
-    def _kind_for_many_states(self, data: Dataset) -> str:
-        if "representation" not in self.settings.left_to_data:
-            raise ValueError(
-                f"FB has cells only for Discrete actions and up to {self._most_states} distinct states; "
-                "leave representation out, or use FBPiSwitch."
-            )
-        return "learned"
 
     def q_values(self, observation: Any, action: Any = None) -> np.ndarray:
         """The current task's return after `action`, from the first arrival on.

@@ -10,6 +10,7 @@ from sr_agents.agents.fb.learner import Embedded, LatentLearner, Steps
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.learner import Metrics, Phase
 from sr_agents.data.dataset import Dataset
+from sr_agents.losses import td_loss
 from sr_agents.networks.optimizer import Descent
 
 #: Past this, the actor's outputs before their tanh are pulled back.
@@ -40,13 +41,13 @@ class ActionLearner(LatentLearner):
         policy, batch, d = self.policy, self.embed(steps), self.policy.d
         policy.cloning = self.offline and self.settings.bc_weight > 0
         with torch.no_grad():
-            onward = policy.onward(batch.next_states, batch.latents, self.target)
+            onward = policy.onward(batch.next_states, batch.latents, self.target.network)
             target = (steps.discounts / self.excess(onward, batch))[:, None] * onward
             summed = steps.arrivals[:, None] * self.reward_features(batch.features, steps) @ policy.precision + target
             returns = (summed * batch.latents).sum(1)
         forward = policy.forward_of(policy.forward_map, batch.states, steps.actions, batch.latents)
         # The entries for the action are plain successor features.
-        action_loss = (forward[..., d:] - summed[:, d:]).square().sum(2).mean()
+        action_loss = (policy.size - d) * td_loss(forward[..., d:], summed[:, d:].expand(len(forward), -1, -1))
         weights = torch.ones_like(returns)
         metrics = self.descend_on_measure(steps, batch, forward, target, returns, weights, action_loss=action_loss)
         if policy.cloning or not policy.discrete:

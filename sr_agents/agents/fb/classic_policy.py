@@ -1,7 +1,7 @@
 """The classic FB policy, whose `F(s, a, z)` takes an action."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.nn import functional
 from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentActor
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.networks.heads import Actor, epsilon_greedy
 from sr_agents.tasks.task import RewardTask
 
@@ -24,6 +24,7 @@ class ActionPolicy(LatentPolicy):
     """Discrete actions are chosen by `F·z`, and `actor` clones the data's policy. Else `actor` maximises `F·z`."""
 
     settings: FBSettings
+    saved = ("cloning",)
 
     def __init__(self, blueprint: Blueprint, settings: FBSettings) -> None:
         actions = blueprint.actions
@@ -81,9 +82,7 @@ class ActionPolicy(LatentPolicy):
             values = self.less_rarity(values, self.actor(states), torch.amax)
         return _taking(each_action, values.argmax(1))
 
-    def act(
-        self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         outputs = self.run.in_chunks(self._means_or_values, self.acting_inputs(plan, observations))
         if not self.discrete:
             return self.actor.choose(outputs, rng)
@@ -120,13 +119,6 @@ class ActionPolicy(LatentPolicy):
         if self.discrete:
             return self.forward_map(states, latents, self.shortcut).mean(0).transpose(0, 1)
         return self.onward(states, latents)
-
-    def tables(self) -> Mapping[str, np.ndarray]:
-        return {**super().tables(), "cloning": np.array(self.cloning)}
-
-    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        super().set_tables(tables)
-        self.cloning = bool(tables.get("cloning", self.cloning))
 
 
 def _taking(each_action: Tensor, actions: Tensor) -> Tensor:

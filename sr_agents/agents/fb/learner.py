@@ -1,6 +1,5 @@
 """What the forward-backward learners share: batches, the tasks to train on, and the step on `F` and `B`."""
 
-from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +11,12 @@ from sr_agents.agents.fb.networks import ForwardMap, on_sphere
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.learner import Learner
 from sr_agents.common.arrays import row_bytes
-from sr_agents.data.batches import Sampler
+from sr_agents.data.batches import Sampler, mix_goals
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.optimizer import Descent
+from sr_agents.networks.targets import TargetNetwork
+from sr_agents.tasks.rewards import baseline_of
 
 AVERAGING_RATE = 0.02
 #: The shares of rows whose task is a later state of their own episode, and a random reward. The rest get random goals.
@@ -64,11 +65,9 @@ class LatentLearner(Learner):
     def __init__(self, policy: LatentPolicy, forward_map: ForwardMap) -> None:
         super().__init__()
         self.policy, self.settings, self.forward_map = policy, policy.settings, forward_map
-        self.modules["target"] = self.target = deepcopy(forward_map).requires_grad_(False)
+        self.modules["target"] = self.target = TargetNetwork(forward_map)
         networks = (policy.encoder, policy.backward_map, forward_map)
         self.descents["measure"] = Descent(weight for network in networks for weight in network.parameters())
-        self._followers: list[Tensor] = list(self.target.parameters())
-        self._leaders: list[Tensor] = list(forward_map.parameters())
         self.n_steps = 1
         self._baseline = self._reward_range = self._best_reward = 0.0
         self._unfitted_states: np.ndarray | None = None
@@ -76,15 +75,15 @@ class LatentLearner(Learner):
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         self.policy.terminates = bool(data.terminated.any())
         self.policy.final_states = _final_states(data)
-        self._baseline = 0.0 if self.policy.terminates else float(np.median(data.rewards))
+        self._baseline = baseline_of(data.rewards, self.policy.terminates)
         self._reward_range = float(np.abs(data.rewards - self._baseline).max())
         self._best_reward = max(float(data.rewards.max()) - self._baseline, 0) / (self._reward_range or 1)
-        self.n_steps = self.steps_for(data, rng)
-        self.settings.gamma = self.settings.gamma or GAMMA_PER_TD_STEP ** (1 / self.n_steps)
+        self.n_steps = self.settings.choose("n_steps", self.steps_for(data, rng))
+        self.settings.choose_gamma(GAMMA_PER_TD_STEP ** (1 / self.n_steps))
         self._unfitted_states = data.states
 
     def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:
-        return self.settings.n_steps or _steps_to_move(data, rng)
+        return self.settings.given("n_steps") or _steps_to_move(data, rng)
 
     def default_budget(self, data: Dataset) -> int:
         # There is a value to learn for each pair of a state and a goal.
@@ -97,33 +96,29 @@ class LatentLearner(Learner):
         if self._unfitted_states is not None:
             encoder = self.policy.encoder
             encoder.plain.whitener.fit(self._unfitted_states)
-            # Where one step crosses a whole wave, to a state never seen before, waves only make the values rough.
-            if encoder.n_waves and (self.n_steps > 1 or distinct_states(self._unfitted_states) is not None):
-                encoder.amplitude.fill_(1)
+            # Where one step crosses a whole period, to a state never seen before, they only make the values rough.
+            helps = bool(encoder.amplitude) or self.n_steps > 1 or distinct_states(self._unfitted_states) is not None
+            encoder.amplitude.fill_(self.settings.choose("fourier_features", helps and encoder.n_fourier > 0))
             self._unfitted_states = None
 
     def sample_steps(self, sampler: Sampler) -> Steps:
         self.fit_whitener()
         n, gamma = self.settings.batch_size, self.settings.gamma
         first = sampler.indices(n)
-        last = sampler.ahead(first, self.n_steps)
-        discounts = gamma ** sampler.steps_left(first).clamp(max=self.n_steps)
+        batch = sampler.transitions(first, gamma, self.n_steps)
         return Steps(
-            sampler.observations(first),
-            sampler.actions(first),
-            sampler.next_observations(last),
-            (sampler.rewards(last) - self._baseline) / (self._reward_range or 1.0),
-            (1 - discounts) / (1 - gamma),
-            discounts * ~sampler.terminated(last),
+            batch.observations,
+            batch.actions,
+            batch.next_observations,
+            (sampler.rewards(batch.last) - self._baseline) / (self._reward_range or 1.0),
+            (1 - gamma**batch.steps) / (1 - gamma),
+            batch.discounts,
             self.sample_futures(sampler, first),
             sampler.normal(n, self.policy.size),
         )
 
     def sample_futures(self, sampler: Sampler, index: Tensor) -> Tensor:
-        k = int(len(index) * _HINDSIGHT_SHARE)
-        return sampler.next_observations(
-            sampler.ahead(index[:k], sampler.geometric(k, self.n_steps * _HINDSIGHT_STEPS))
-        )
+        return sampler.goals(index[: int(len(index) * _HINDSIGHT_SHARE)], self.n_steps * _HINDSIGHT_STEPS)
 
     def embed(self, steps: Steps) -> Embedded:
         policy, n = self.policy, len(steps.actions)
@@ -147,16 +142,14 @@ class LatentLearner(Learner):
         """A task for each row: its own future as a goal, a random goal, a random reward, or the training reward.
 
         :param futures: `B` of a later state, for the first rows.
-        :param features: (n, d) `B` of the rows' own states. Rows are independent, so a neighbour's is a random goal.
+        :param features: (n, d) `B` of the rows' own states.
         :param noise: (n, size) standard normal.
         """
         n, d = features.shape
         n_random = int(n * _RANDOM_REWARD_SHARE)
         # Like real rewards, these are mostly a few peaks and pits. They also stay within the span of B.
         mixtures = on_sphere(noise[:n_random, : min(n, d)] ** 5 @ features[:d], d)
-        latents = self.policy.as_latents(
-            torch.cat([futures, features.roll(1, 0)[len(futures) : n - n_random], mixtures])
-        )
+        latents = self.policy.as_latents(torch.cat([mix_goals(futures, features[: n - n_random], 0), mixtures]))
         # Half of the random rewards also depend on the action, some of them mostly.
         latents[n - n_random // 2 :, d:] = noise[: n_random // 2, d:] ** 3
         if self._reward_range:
@@ -191,8 +184,7 @@ class LatentLearner(Learner):
         """Step on the sum of `terms`, each `x_loss` times any setting `x_weight`, and move the target `F`."""
         weighted = [term * getattr(self.settings, name.replace("_loss", "_weight"), 1) for name, term in terms.items()]
         self.descents["measure"].step(torch.stack(weighted).sum())
-        with torch.no_grad():
-            torch._foreach_lerp_(self._followers, self._leaders, self.settings.tau)
+        self.target.update(self.settings.tau)
         return {name: term.detach() for name, term in terms.items()}
 
 

@@ -10,12 +10,13 @@ from torch.nn import functional
 
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.data.codec import ActionCodec
+from sr_agents.losses import gaussian_log_likelihood
 from sr_agents.networks.encoders import Encoder
 from sr_agents.networks.heads import Actor, mlp
 from sr_agents.networks.runner import BufferViews, product
 
 _ACTION_SPREAD = 0.1
-_FREQUENCY, _MOST_WAVY_INPUTS = 6.0, 32
+_FREQUENCY, _MOST_FOURIER_INPUTS = 6.0, 32
 
 
 def on_sphere(latents: Tensor, d: int) -> Tensor:
@@ -23,36 +24,36 @@ def on_sphere(latents: Tensor, d: int) -> Tensor:
     return functional.normalize(latents, dim=-1) * math.sqrt(d)
 
 
-class WavyEncoder(nn.Module):
+class FourierEncoder(nn.Module):
     """An `Encoder`, with random Fourier features beside a short real vector. A small MLP alone blurs across walls."""
 
     frequencies: Tensor
     phases: Tensor
     amplitude: Tensor
 
-    def __init__(self, encoder: Encoder, n_waves: int) -> None:
+    def __init__(self, encoder: Encoder, n_fourier: int) -> None:
         super().__init__()
         self.plain, inputs = encoder, encoder.width
         is_real = any(field.dtype.kind == "f" for field in encoder.codec.fields.values())
-        self.n_waves = n_waves if is_real and not encoder.learned and inputs <= _MOST_WAVY_INPUTS else 0
-        self.width = inputs + self.n_waves
-        # The more inputs, the slower the waves, or they would be noise.
-        self.register_buffer("frequencies", torch.randn(inputs, self.n_waves) * _FREQUENCY / inputs)
-        self.register_buffer("phases", 2 * math.pi * torch.rand(self.n_waves))
+        self.n_fourier = n_fourier if is_real and not encoder.learned and inputs <= _MOST_FOURIER_INPUTS else 0
+        self.width = inputs + self.n_fourier
+        # The more inputs, the lower the frequencies, or the features would be noise.
+        self.register_buffer("frequencies", torch.randn(inputs, self.n_fourier) * _FREQUENCY / inputs)
+        self.register_buffer("phases", 2 * math.pi * torch.rand(self.n_fourier))
         #: 0 until the learner finds that the data needs them.
         self.register_buffer("amplitude", torch.zeros(()))
         self._views = BufferViews("amplitude", "frequencies", "phases")
 
     def forward(self, observations: Tensor) -> Tensor:
         plain = self.plain.once_each(observations)
-        if not self.n_waves:
+        if not self.n_fourier:
             return plain
         return torch.cat([plain, self.amplitude * torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
 
     def parts_of_array(self, observations: np.ndarray) -> list[np.ndarray]:
         """`forward` on a batch from the codec, not yet joined."""
         plain = self.plain.of_array(observations)
-        if not self.n_waves:
+        if not self.n_fourier:
             return [plain]
         amplitude, frequencies, phases = self._views.of(self)
         return [plain, amplitude * np.sin(product(plain, frequencies) + phases)]
@@ -151,7 +152,7 @@ class LatentActor(Actor):
         outputs = self(inputs).unflatten(1, (self.copies, -1))
         if self.discrete:
             return outputs.log_softmax(2).gather(2, actions[:, None, None].expand(-1, self.copies, 1))[..., 0]
-        return -0.5 * (outputs - actions[:, None]).square().sum(2)
+        return gaussian_log_likelihood(outputs, actions[:, None])
 
     def combine[Array: (np.ndarray, Tensor)](
         self, outputs: Array, inputs: Array, vecdot: Callable[..., Array]

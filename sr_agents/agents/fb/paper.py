@@ -15,7 +15,7 @@ from sr_agents.agents.fb.learner import AVERAGING_RATE
 from sr_agents.agents.fb.networks import on_sphere
 from sr_agents.agents.fb.switch_learner import TwoStageLearner
 from sr_agents.agents.learner import Metrics
-from sr_agents.data.batches import Sampler
+from sr_agents.data.batches import Sampler, mix_goals
 from sr_agents.data.dataset import Dataset
 
 #: A target state or goal is a future state in this share of rows, the current state in that share, and else random.
@@ -47,16 +47,13 @@ class PaperLearner(TwoStageLearner):
     def sample_stage_1(self, sampler: Sampler) -> PaperBatch:
         self.fit_whitener()
         index = sampler.indices(n := self.settings.batch_size)
-        first = index[: int(FUTURE_SHARE * n)]
         return PaperBatch(
             sampler.observations(index),
             sampler.actions(index),
             sampler.next_observations(index),
             sampler.terminated(index),
-            sampler.next_observations(
-                sampler.ahead(first, sampler.geometric(len(first), 1 / (1 - self.settings.gamma)))
-            ),
-            _uniform_futures(sampler, index[: int(FUTURE_SHARE * (n // 2))]),
+            sampler.goals(index[: int(FUTURE_SHARE * n)], 1 / (1 - self.settings.gamma)),
+            sampler.goals(index[: int(FUTURE_SHARE * (n // 2))]),
             sampler.normal(n, self.policy.d),
         )
 
@@ -72,11 +69,11 @@ class PaperLearner(TwoStageLearner):
             latents = features.roll(2, 0)
             latents[::2] = on_sphere(batch.noise[::2], policy.d)
             # The low level's z is B of a goal in the first half, and Gaussian in the second.
-            goals = mixed_targets(policy.backward_map(policy.encoder(batch.goals)), features[: n // 2])
+            goals = mix_goals(policy.backward_map(policy.encoder(batch.goals)), features[: n // 2], CURRENT_SHARE)
             actor_latents = torch.cat([goals, on_sphere(batch.noise[1::2], policy.d), latents[: n % 2]])
-            targets = mixed_targets(batch.futures, batch.observations)
+            targets = mix_goals(batch.futures, batch.observations, CURRENT_SHARE)
             hits = _same(targets, batch.observations) + gamma * ends * _same(targets, batch.next_observations)
-            target = gamma * ~ends[:, None] * self.target(next_states, latents, policy.shortcut).mean(0)
+            target = gamma * ~ends[:, None] * self.target.network(next_states, latents, policy.shortcut).mean(0)
             final = policy.backward_map(next_states) @ policy.precision if policy.terminates else None
 
         def next_values(latents: Tensor) -> Tensor:
@@ -91,7 +88,7 @@ class PaperLearner(TwoStageLearner):
             returns = rewards + gamma * next_values(latents)
             weights = losses.expectile_weights(returns - values, settings.expectile)
             advantage = next_values(actor_latents) - (policy.forward_of(states, actor_latents) * actor_latents).sum(1)
-        target_features = mixed_targets(futures, features)
+        target_features = mix_goals(futures, features, CURRENT_SHARE)
         terms = {
             "measure_loss": losses.sampled_measure_loss(forward, target, target_features, hits, weights),
             "orthonormality_loss": losses.orthonormality_loss(features),
@@ -108,23 +105,12 @@ class PaperLearner(TwoStageLearner):
         return metrics | {"low_level_loss": loss, "value": values.mean()}
 
     def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
-        return _uniform_futures(sampler, starts[: len(starts) // 2])
+        return sampler.goals(starts[: len(starts) // 2])
 
     def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor:
         return torch.cat([futures, on_sphere(noise[len(futures) :], self.policy.d)])
 
 
-def mixed_targets(futures: Tensor, current: Tensor) -> Tensor:
-    """`futures` in the first rows, then the rows' own `current`, then another row's."""
-    end = len(futures) + round(CURRENT_SHARE * len(current))
-    return torch.cat([futures, current[len(futures) : end], current[end - 1 : -1]])
-
-
 def _same(first: Tensor, second: Tensor) -> Tensor:
     # By value, not by row: in a discrete env another row often holds the same state.
     return (first == second).reshape(len(first), -1).all(1).float()
-
-
-def _uniform_futures(sampler: Sampler, index: Tensor) -> Tensor:
-    steps = 1 + (sampler.uniform(len(index)) * sampler.steps_left(index)).long()
-    return sampler.next_observations(sampler.ahead(index, steps))

@@ -8,7 +8,6 @@ import torch
 
 from sr_agents import formulas
 from sr_agents.agents.fb.base import LatentAgent
-from sr_agents.agents.fb.cells.partition import patches_suit
 from sr_agents.agents.fb.cells.switch_learner import CellSwitchLearner
 from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.paper import PaperLearner
@@ -39,11 +38,6 @@ class FBPiSwitch(LatentAgent):
             return over_cells, CellSwitchLearner(over_cells)
         policy = SwitchPolicy(blueprint, settings).to(blueprint.device)
         return policy, PaperLearner(policy) if settings.recipe == "paper" else CpuLearner(policy)
-
-    def _kind_for_many_states(self, data: Dataset) -> str:
-        observations, actions = self.blueprint.observations, self.blueprint.actions
-        suits = "representation" not in self.settings.left_to_data or patches_suit(data, observations, actions)
-        return "patches" if suits else "learned"
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -8,17 +8,20 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.fb.networks import BackwardMap, WavyEncoder, on_sphere
+from sr_agents.agents.fb.networks import BackwardMap, FourierEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.common.arrays import row_bytes
+from sr_agents.agents.settings import AUTO
+from sr_agents.common.arrays import in_chunks, row_bytes
 from sr_agents.tasks.concerns import PREFERS_TO_END
+from sr_agents.tasks.rewards import RewardRegression, second_moment
 from sr_agents.tasks.task import RewardTask
 
 #: Added to the diagonal of `C`, whose eigenvalues average 1.
@@ -27,7 +30,7 @@ _SMALL_RIDGE = 1e-5
 _SHORTCUT_GAIN = 0.2
 _INPUTS_PER_CHUNK = 2**21
 #: How much of a peak's `B` is added to `z` in each candidate policy, and from how many states each is valued.
-_LEANINGS, _N_TRIAL_STATES = (0.5, 1.5, 5.0), 256
+_PEAK_WEIGHTS, _N_TRIAL_STATES = (0.5, 1.5, 5.0), 256
 #: Below this share of the highest, a peak is more likely the projection's ringing.
 _LEAST_PEAK = 0.3
 #: A candidate must beat `z` by this share of its value, or it has more likely won by an error of `F`.
@@ -66,6 +69,7 @@ class LatentPolicy(Policy[LatentPlan]):
     precision: Tensor
     shortcut: Tensor
     reward_latent: Tensor
+    saved: ClassVar[tuple[str, ...]] = ("terminates", "final_states")
 
     def __init__(
         self, blueprint: Blueprint, settings: LatentSettings, n_action_features: int = 0, constant: bool = True
@@ -74,7 +78,7 @@ class LatentPolicy(Policy[LatentPlan]):
         self.settings, self.d = settings, settings.latent_dim
         #: The length of `F` and `z`.
         self.size = self.d + n_action_features
-        self.encoder = WavyEncoder(blueprint.encoder(settings), settings.n_fourier_features)
+        self.encoder = FourierEncoder(blueprint.encoder(settings), settings.n_fourier_features)
         self.backward_map = BackwardMap(self.encoder.width, settings, constant)
         #: A running estimate of `C`, and `C⁻¹ / d`. The entries for actions stay those of the identity.
         self.register_buffer("covariance", torch.eye(self.size))
@@ -123,10 +127,9 @@ class LatentPolicy(Policy[LatentPlan]):
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
         """`z ∝ C w`, where `w` regresses the reward on `B`. On samples spread as the data is, that is `E[r B]`."""
         d, shares = self.d, _shares(task)
-        # Where nothing terminates, a constant changes no behaviour, and it would drown the rest of `z`.
-        offset = 0.0 if self.terminates or np.ptp(task.rewards) == 0 else _median(task.rewards, shares)
-        regressors = self.regressors(task)
-        moments = _second_moment(regressors, shares)
+        offset, regressors = task.baseline(self.terminates), self.regressors(task)
+        regression = RewardRegression(regressors, task.rewards - offset, shares)
+        moments = regression.moments
         covers_the_data = np.array_equal(task.observations, samples.observations)
         prior = np.eye(len(moments))
         prior[:d, :d] = covariance = moments[:d, :d] if covers_the_data else self._covariance_of(samples)
@@ -134,8 +137,7 @@ class LatentPolicy(Policy[LatentPlan]):
         ridge = (_SMALL_RIDGE if covers_the_data else RIDGE) * (prior + 1e-3 * np.eye(len(prior)))
         # A state and the next are so alike that, left free, their weights would grow apart without end.
         ridge[self.size :, self.size :] = RIDGE * prior[self.size :, self.size :]
-        solution = np.linalg.solve(moments + ridge, (shares * (task.rewards - offset)) @ regressors)
-        arrival, action, departure = np.split(solution, [d, self.size])
+        arrival, action, departure = np.split(regression.weights(ridge), [d, self.size])
         # Each departure but the first is from the arrival one step earlier.
         weights = arrival + self.settings.gamma * departure if len(departure) else arrival
         latent = np.zeros(self.size)
@@ -150,21 +152,23 @@ class LatentPolicy(Policy[LatentPlan]):
             plan.latents = trained if functional.cosine_similarity(trained, latents) > _SAME_REWARD else latents
         else:
             peaks = _peaks(regressors[task.weights > 0, :d], weights, self.settings.n_peaks)
-            plan.latents = self.leaned(latents, peaks, samples)
+            plan.latents = self.best_mixture(latents, peaks, samples)
             plan.concerns = (PREFERS_TO_END,) if self.terminates and task.rewards.max() < 0 else ()
         return plan
 
     @torch.no_grad()
-    def leaned(self, latent: Tensor, peaks: np.ndarray, samples: RewardTask) -> Tensor:
+    def best_mixture(self, latent: Tensor, peaks: np.ndarray, samples: RewardTask) -> Tensor:
         """Of `latent` and its mixtures with each of `peaks` (k, d), the one whose policy earns most of its reward.
 
         The policy for several peaks is learned less well than those for goals, and settles on the nearest peak.
         """
         if not len(peaks):
             return latent
-        # A reward that is mostly for actions has no peak worth leaning to.
+        # A reward that is mostly for actions has no peak worth heading for.
         goals = self.as_latents(self.tensor(peaks.astype(np.float32))) * latent[:, : self.d].square().mean()
-        candidates = torch.cat([latent, *(on_sphere(latent + leaning * goals, self.d) for leaning in _LEANINGS)])
+        candidates = torch.cat(
+            [latent, *(on_sphere(latent + peak_weight * goals, self.d) for peak_weight in _PEAK_WEIGHTS)]
+        )
         states = self.encode(samples.observations[:: 1 + len(samples.rewards) // _N_TRIAL_STATES])
         values = [
             self.onward(states, candidate.expand(len(states), -1)).mean(0) @ latent[0] for candidate in candidates
@@ -189,17 +193,18 @@ class LatentPolicy(Policy[LatentPlan]):
         return plan.projection
 
     def _covariance_of(self, samples: RewardTask) -> np.ndarray:
-        return _second_moment(self.features(samples.observations), _shares(samples))
+        return second_moment(self.features(samples.observations), _shares(samples))
 
     # Questions
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         """`B`, (n, d)."""
-        rows = max(_INPUTS_PER_CHUNK // max(self.encoder.plain.whitener.width, 512), 1)
+        rows = _INPUTS_PER_CHUNK // max(self.encoder.plain.whitener.width, 512)
         with torch.no_grad():
-            chunks = np.split(observations, range(rows, len(observations), rows))
-            features = torch.cat([self.backward_map(self.encode(chunk)) for chunk in chunks])
-        return features.numpy(force=True).astype(float)
+            features = in_chunks(
+                lambda chunk: self.backward_map(self.encode(chunk)).numpy(force=True), observations, rows
+            )
+        return features.astype(float)
 
     def projected_reward(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
         projection = self.projection(plan)
@@ -229,13 +234,11 @@ class LatentPolicy(Policy[LatentPlan]):
         return ~np.isin(row_bytes(observations), row_bytes(self.final_states))
 
     def tables(self) -> Mapping[str, np.ndarray]:
-        gamma = np.array(self.settings.gamma or 0.0)  # `set_parameters` hands it to a model that has yet to choose one
-        return {"terminates": np.array(self.terminates), "final_states": self.final_states, "gamma": gamma}
+        # `set_parameters` hands gamma to a model that has yet to choose one.
+        return {"gamma": np.array(0.0 if self.settings.gamma is AUTO else self.settings.gamma)}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        self.terminates = bool(tables.get("terminates", self.terminates))
-        self.settings.gamma = self.settings.gamma or float(tables.get("gamma", 0)) or None
-        self.final_states = tables.get("final_states", self.final_states)
+        self.settings.choose_gamma(float(tables.get("gamma", 0)) or AUTO)
 
 
 def _shares(task: RewardTask) -> np.ndarray:
@@ -253,12 +256,3 @@ def _peaks(features: np.ndarray, weights: np.ndarray, n: int) -> np.ndarray:
         rewards[features @ features[found[-1]] > 0.5 * len(weights)] = 0
         rewards[found[-1]] = 0
     return features[found]
-
-
-def _median(rewards: np.ndarray, shares: np.ndarray) -> float:
-    return float(np.quantile(rewards, [0.5 - 1e-9, 0.5 + 1e-9], weights=shares, method="inverted_cdf").mean())
-
-
-def _second_moment(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    weighted = features * np.sqrt(shares)[:, None]
-    return weighted.T @ weighted

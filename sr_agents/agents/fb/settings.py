@@ -1,15 +1,15 @@
 """The hyperparameters of the forward-backward agents, and the paper's preset."""
 
-import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
 
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import nn
 
+from sr_agents.agents.parts.embedding import NCoordinates
 from sr_agents.agents.parts.low_level import steering_net_arch
-from sr_agents.agents.settings import DeepSettings, Schedule
-from sr_agents.common.names import require_known
+from sr_agents.agents.settings import AUTO, NETWORK_SIZES, DeepSettings, Flag, OpenShare, Rate, Share
 from sr_agents.data.codec import ActionCodec
 
 #: The tables of `F` grow with the square of this.
@@ -18,143 +18,110 @@ MAX_CELLS = 1024
 
 @dataclass
 class LatentSettings(DeepSettings):
-    """What `FB` and `FBPiSwitch` share. The defaults are those for a learned `B`."""
+    """What `FB` and `FBPiSwitch` share. Until the data has chosen, `_BY_KIND` has the values for a learned `B`."""
 
-    #: None becomes 0.98 for each TD step, when training first sees the data.
-    gamma: Any = None
+    #: "auto" becomes 0.98 for each TD step, when training first sees the data.
+    gamma: OpenShare = AUTO
     #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
-    representation: str = "auto"
-    #: The settings that were not given, which follow the representation. `of` fills it in.
-    left_to_data: Sequence[str] = ()
-    learning_rate: float | Schedule = 3e-3
+    representation: Literal["cells", "learned"] = AUTO
+    #: Whether the cells are finite "states", or "patches" of this many slow coordinates.
+    partition: Literal["states", "patches"] = AUTO
+    n_coordinates: NCoordinates = AUTO
+    learning_rate: Rate = AUTO
     #: A constant `learning_rate` falls towards zero over this last share of each stage. A schedule is used as it is.
-    annealing: float = 0.5
-    #: `d`, the length of `F`, `B` and `z`. If it is not given, cells are as many as suit the data.
-    latent_dim: int = 64
-    #: Random sine waves that join an observation of up to 32 real numbers, if it moves slowly or keeps repeating.
-    n_fourier_features: int = 64
+    annealing: Share = AUTO
+    batch_size: Annotated[int, Field(ge=8)] = AUTO
+    #: `d`, the length of `F`, `B` and `z`. With "auto", cells are as many as suit the data.
+    latent_dim: Annotated[int, Field(ge=3)] = AUTO
+    #: Whether this many random Fourier features join an observation of up to 32 real numbers. With "auto" they do if
+    #: it moves slowly or keeps repeating.
+    fourier_features: Flag = AUTO
+    n_fourier_features: NonNegativeInt = 64
     #: How many copies of `F` are trained and averaged.
-    n_heads: int = 1
+    n_heads: PositiveInt = 1
     #: The rate at which the target `F` follows `F`.
-    tau: float = 0.2
-    #: How many env steps a TD target spans. None picks 1, or more where a step hardly changes the observation.
-    n_steps: int | None = None
-    orthonormality_weight: float = 1.0
+    tau: Share = 0.2
+    #: How many env steps a TD target spans. "auto" is 1, or more where a step hardly changes the observation.
+    n_steps: PositiveInt = AUTO
+    orthonormality_weight: NonNegativeFloat = 1.0
     #: The weight of `|B(s') - B(s)|²`, which makes near states near tasks.
-    smoothness_weight: float = 1.0
+    smoothness_weight: NonNegativeFloat = 1.0
     #: The weight of a TD loss on `F·z` alone, the one direction of `F` that the policy depends on.
-    value_weight: float = 1.0
-    #: A new reward's `z` is leaned towards one of this many of its peaks, if `F` values that policy more. 0 never does.
-    n_peaks: int = 4
+    value_weight: NonNegativeFloat = 1.0
+    #: A new reward's `z` is mixed with one of this many of its peaks, if `F` values that policy more. 0 never does.
+    n_peaks: NonNegativeInt = 4
 
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
 
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
-        if "left_to_data" in arguments:
-            return super().of(arguments, agent)
-        defaults = {"representation": "auto", "gamma": None}
-        given = {name: value for name, value in arguments.items() if name not in defaults or value != defaults[name]}
-        sizes = arguments.get("policy_kwargs")
-        names = (
-            "representation",
-            "gamma",
-            *_SIZES,
-            *(name for name in (*_OVER_CELLS, *_COUNTED) if hasattr(cls, name)),
-        )
-        taken = {*given, *(sizes if isinstance(sizes, Mapping) else ())}
-        return super().of(given | {"left_to_data": [name for name in names if name not in taken]}, agent)
+        settings = super().of(arguments, agent)
+        if "left_to_data" not in arguments:  # a checkpoint has it, and spells the sizes out
+            settings.left_to_data = [*settings.left_to_data, *(set(NETWORK_SIZES) - settings.policy_kwargs.keys())]
+            settings.left_to_data.sort()
+        return settings
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_known("representation", self.representation, ("auto", "cells", "learned"))
-        self.require_whole("latent_dim", least=3)
+        vars(self).update({name: value for name, value in _BY_KIND["learned"].items() if vars(self).get(name) is AUTO})
         if self.representation == "cells" and self.latent_dim > MAX_CELLS:
             raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
-        self.require_whole("batch_size", least=8)
-        self.require_whole("n_heads", *(() if self.n_steps is None else ("n_steps",)))
-        self.require_whole("n_peaks", "n_fourier_features", least=0)
-        self.require_between("tau", 0, 1)
-        self.require_between("annealing", 0, 1)
-        for name in ("orthonormality_weight", "smoothness_weight", "value_weight"):
-            self.require_between(name, 0)
 
-    @property
-    def only_for_learned(self) -> list[str]:
-        """The settings that were given and that cells do not use."""
-        return [name for name in _ONLY_FOR_LEARNED if getattr(self, name, None) != getattr(type(self), name, None)]
+    def unused(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that were given, and that the representation has no use for."""
+        others = set(names) & set(_UNUSED.get(self.representation, ())) & vars(self).keys()
+        return sorted(name for name in others if self.given(name) not in (None, getattr(type(self), name)))
 
-    @property
-    def n_cells(self) -> int | None:
-        return None if "latent_dim" in self.left_to_data else self.latent_dim
+    def choose_gamma(self, gamma: float) -> None:
+        """The first choice stays, since the values were learned for it."""
+        self.gamma = gamma if self.gamma is AUTO else self.gamma
 
-    def keep(self, names: Collection[str]) -> None:
-        """The user has given these, so the data no longer chooses them."""
-        names = {*names, *(_SIZES if "policy_kwargs" in names else ())}
-        self.left_to_data = [name for name in self.left_to_data if name not in names]
-
-    def decide(self, kind: str, actions: ActionCodec) -> None:
-        """Fill in the choices for a "learned" `B`, or for cells that are "patches" or "states"."""
-        chosen = {name: getattr(type(self), name) for name in self.left_to_data if name in vars(self)}
-        sizes = {name: value for name, value in self.policy_kwargs.items() if name not in self.left_to_data}
-        if kind != "learned":
-            over_cells = _OVER_CELLS | (_OVER_STATES if kind == "states" else {})
-            chosen |= {name: value for name, value in over_cells.items() if name in chosen}
-            sizes = {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU} | sizes
-        chosen |= {"representation": "learned" if kind == "learned" else "cells", "policy_kwargs": sizes}
-        vars(self).update(vars(replace(self, **chosen)))
-
-    def require_between(self, name: str, low: float, high: float = math.inf, *, closed: bool = True) -> None:
-        if name != "gamma" or self.gamma is not None:
-            super().require_between(name, low, high, closed=closed)
+    def choose_kind(self, kind: str, actions: ActionCodec) -> None:
+        """Fill in all that follows from a "learned" `B`, or from cells that are "patches" or "states"."""
+        undecided = dict.fromkeys(("gamma", "n_steps", "n_coordinates", "fourier_features"), AUTO)
+        vars(self).update(
+            {name: value for name, value in (undecided | _BY_KIND[kind]).items() if name in self.left_to_data}
+        )
+        self.representation = "learned" if kind == "learned" else "cells"
+        self.choose("partition", AUTO if kind == "learned" else kind)
+        sizes = {} if kind == "learned" else {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
+        given = {name: value for name, value in self.policy_kwargs.items() if name not in self.left_to_data}
+        self.policy_kwargs = sizes | given
+        self.__post_init__()
 
 
 @dataclass
 class FBSettings(LatentSettings):
     #: Offline: how strongly the policy keeps to the data's actions. 0 is plain FB. Online there is no such term.
-    bc_weight: float = 0.3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_between("bc_weight", 0)
+    bc_weight: NonNegativeFloat = 0.3
 
 
 @dataclass
 class FBPiSwitchSettings(LatentSettings):
     #: "paper" replaces the defaults by `PAPER_PRESET`. Settings given beside it still win.
-    preset: str = "cpu"
+    preset: Literal["cpu", "paper"] = "cpu"
     #: Whose losses and sampling: "cpu" or "paper".
-    recipe: str = "cpu"
+    recipe: Literal["cpu", "paper"] = "cpu"
     #: "learned" acts through a subgoal. "none" does not, and trains stage 1 only.
-    high_level: str = "learned"
+    high_level: Literal["learned", "none"] = "learned"
     #: What the high level trains on: the "exact" switching advantage, the authors' "proxy", or the "plain" V(w) - V(s).
-    advantage: str = "exact"
-    expectile: float = 0.9
+    advantage: Literal["exact", "proxy", "plain"] = "exact"
+    expectile: OpenShare = AUTO
     #: What multiplies the advantage in each level's weights.
-    low_temperature: float = 2.0
-    high_temperature: float = 2.0
+    low_temperature: NonNegativeFloat = AUTO
+    high_temperature: NonNegativeFloat = 2.0
     #: The low level goes this many times further from the data's own policy than the weighted regression alone.
-    guidance: float = 2.0
+    guidance: NonNegativeFloat = AUTO
     #: How much of the task's own `z` the low level gets beside the subgoal's. A subgoal alone can't balance a pole.
-    task_blend: float = 1.0
+    task_blend: NonNegativeFloat = 1.0
     #: The mean number of TD steps to a training subgoal. None is `1 / (1 - gamma)`.
-    subgoal_steps: float | None = 8.0
+    subgoal_steps: Annotated[float | None, Field(ge=1)] = AUTO
     #: Stage 2's share of the gradient steps of `learn_offline`.
-    high_level_share: float = 0.25
+    high_level_share: OpenShare = AUTO
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_known("preset", self.preset, ("cpu", "paper"))
-        require_known("recipe", self.recipe, ("cpu", "paper"))
-        require_known("high_level", self.high_level, ("learned", "none"))
-        require_known("advantage", self.advantage, ("exact", "proxy", "plain"))
-        self.require_between("expectile", 0, 1, closed=False)
-        self.require_between("high_level_share", 0, 1, closed=False)
-        for name in ("low_temperature", "high_temperature", "guidance", "task_blend"):
-            self.require_between(name, 0)
-        if self.subgoal_steps is not None:
-            self.require_between("subgoal_steps", 1)
-        if self.recipe == "paper" and self.n_steps not in (1, None):
+        if self.recipe == "paper" and self.given("n_steps") not in (1, None):
             raise ValueError("The paper's recipe has one-step targets; leave n_steps out, or use recipe='cpu'.")
         if self.representation == "cells" and self.recipe == "paper":
             raise ValueError("The paper's recipe learns B; leave representation out, or use recipe='cpu'.")
@@ -164,29 +131,35 @@ class FBPiSwitchSettings(LatentSettings):
         if arguments.get("preset") == "paper":
             sizes = PAPER_PRESET["policy_kwargs"] | (arguments.get("policy_kwargs") or {})
             arguments = PAPER_PRESET | arguments | {"policy_kwargs": sizes}
-        if arguments.get("recipe") == "paper":
-            arguments = {"representation": "learned"} | arguments
+        if arguments.get("recipe") == "paper" and arguments.get("representation", AUTO) == AUTO:
+            arguments = arguments | {"representation": "learned"}
         return super().of(arguments, agent)
 
 
-_ONLY_FOR_LEARNED = (
-    *("n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight", "task_blend", "tau"),
-    *("bc_weight", "value_weight"),
-)
-_SIZES = ("net_arch", "activation_fn")
-#: Over cells, these follow from the data's size.
-_COUNTED = ("latent_dim", "high_level_share")
-#: What replaces the defaults over cells, and what further where each is one state.
-_OVER_CELLS = {
-    "learning_rate": 6e-3,
-    "annealing": 1.0,
-    "batch_size": 512,
-    "expectile": 0.9,
-    "low_temperature": 1.0,
-    "guidance": 1.0,
-    "subgoal_steps": 1.0,
+_UNUSED = {
+    "learned": ("partition", "n_coordinates"),
+    "cells": (
+        *("fourier_features", "n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight"),
+        *("task_blend", "tau", "bc_weight", "value_weight"),
+    ),
 }
-_OVER_STATES = {"expectile": 0.98, "low_temperature": 4.0}
+#: What "auto" becomes for a learned `B`, for cells that are patches, and for cells that are states.
+_DEFAULTS = {
+    "learning_rate": (3e-3, 6e-3, 6e-3),
+    "annealing": (0.5, 1.0, 1.0),
+    "batch_size": (256, 512, 512),
+    "expectile": (0.9, 0.9, 0.98),
+    "low_temperature": (2.0, 1.0, 4.0),
+    "guidance": (2.0, 1.0, 1.0),
+    "subgoal_steps": (8.0, 1.0, 1.0),
+    # Over cells, these two then follow from the data's size.
+    "latent_dim": (64, 64, 64),
+    "high_level_share": (0.25, 0.25, 0.25),
+}
+_BY_KIND = {
+    kind: {name: values[place] for name, values in _DEFAULTS.items()}
+    for place, kind in enumerate(("learned", "patches", "states"))
+}
 
 #: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.
 PAPER_PRESET: dict[str, Any] = {

@@ -92,7 +92,7 @@ class TwoStageLearner(LatentLearner):
     def sample_stage_2(self, sampler: Sampler) -> Subgoals:
         settings = self.settings
         starts = sampler.indices(n := settings.batch_size)
-        steps = sampler.geometric(n, settings.subgoal_steps or 1 / (1 - settings.gamma))
+        steps = sampler.steps_to_goals(starts, settings.subgoal_steps or 1 / (1 - settings.gamma))
         ends = sampler.ahead(starts, self.n_steps * steps)
         return Subgoals(
             sampler.observations(starts),
@@ -111,7 +111,7 @@ class TwoStageLearner(LatentLearner):
             terms = policy.switching_terms(states, subgoals, seeking, latents, latents, batch.goes_on)
             advantage = formulas.advantage_of(settings.advantage, terms)
             scores = self.subgoal_scores(advantage, terms)
-        log_likelihood = -0.5 * (policy.high_level(torch.cat([states, latents], 1)) - seeking).square().sum(1)
+        log_likelihood = losses.gaussian_log_likelihood(policy.high_level(torch.cat([states, latents], 1)), seeking)
         loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, self.log_weight_cap)
         policy.high_level_ready = True
         return {
@@ -132,7 +132,7 @@ class CpuLearner(TwoStageLearner):
         states, latents = embedded.states, embedded.latents
         with torch.no_grad():
             both = torch.cat([states, embedded.next_states])
-            here, there = self.target(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
+            here, there = self.target.network(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
             target = steps.discounts[:, None] * there
             returns = ((steps.arrivals[:, None] * embedded.features @ policy.precision + target) * latents).sum(1)
             values = (here * latents).sum(1)

@@ -1,6 +1,5 @@
 """FB π-Switch's policy: a high level proposes a subgoal, and a low level heads for it."""
 
-from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,7 @@ from sr_agents import formulas
 from sr_agents.agents.fb.networks import ForwardMap, LatentActor
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.networks.heads import mlp
 
 #: A subgoal's latent is shown as the nearest of at most this many sample states.
@@ -25,6 +24,7 @@ _GOAL_BLEND = 0.3
 
 class SwitchPolicy(LatentPolicy):
     settings: FBPiSwitchSettings
+    saved = ("high_level_ready",)
 
     def __init__(self, blueprint: Blueprint, settings: FBPiSwitchSettings) -> None:
         paper = settings.recipe == "paper"
@@ -40,9 +40,7 @@ class SwitchPolicy(LatentPolicy):
         #: Whether the high level has been trained since `B` last changed.
         self.high_level_ready = False
 
-    def act(
-        self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         inputs = self.acting_inputs(plan, observations)
         blend = self.settings.task_blend * (_GOAL_BLEND if plan.is_goal else 1)
         return self.low_level.choose(self.run.in_chunks(partial(self._low_level_outputs, blend), inputs), rng)
@@ -61,7 +59,7 @@ class SwitchPolicy(LatentPolicy):
         return self._guide(outputs.T).T if self.guided else outputs
 
     def _guide[Array: (np.ndarray, Tensor)](self, both: Array) -> Array:
-        """Lean the weighted regression, the first half of `both`, away from the plain one."""
+        """Extrapolate the weighted regression, the first half of `both`, away from the plain one."""
         weighted, plain = both[: len(both) // 2], both[len(both) // 2 :]
         return weighted + self.settings.guidance * (weighted - plain)
 
@@ -136,13 +134,6 @@ class SwitchPolicy(LatentPolicy):
         terms = self.switching_terms(states, ends, self.backward_map(ends), latents, plan.reward_latents, goes_on)
         scale = self.projection(plan).scale
         return {name: (1 if name == "reach" else scale) * term.numpy(force=True) for name, term in terms.items()}
-
-    def tables(self) -> Mapping[str, np.ndarray]:
-        return {**super().tables(), "high_level_ready": np.array(self.high_level_ready)}
-
-    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        super().set_tables(tables)
-        self.high_level_ready = bool(tables.get("high_level_ready", self.high_level_ready))
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:

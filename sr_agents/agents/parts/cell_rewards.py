@@ -6,11 +6,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from sr_agents.agents.parts.cells import Cells
+from sr_agents.common.arrays import group_means, k_nearest
 from sr_agents.tasks.concerns import OUTSIDE
 from sr_agents.tasks.task import RewardTask
 
 #: Holding a point earns the mean reward within about this many steps of it, since no controller stays put exactly.
-_WOBBLE = 1.5
+_HOLDING_RADIUS = 1.5
 #: Enough to see a plateau's edge from a few steps inside it, even where the samples are dense.
 _NEIGHBOURS = 256
 _BEST_SAMPLES = 256
@@ -42,7 +43,7 @@ def _table_rewards(cells: Cells, task: RewardTask, points: np.ndarray) -> CellRe
     if not (counted & best).any():
         counted |= best  # they go to the nearest states that the data has
     cell = cells.locate(task.observations[counted], points[counted])
-    paid = _means(cell, task.rewards[counted], task.weights[counted], np.zeros(len(cells)))
+    paid = group_means(cell, task.rewards[counted], task.positive_weights[counted], np.zeros(len(cells)))
     nearly_complete = len(cells) / 2 < len(np.unique(cell)) < len(cells)
     concern = _UNLABELLED_WINS if nearly_complete and task.rewards.max() <= 0 else ""
     return CellRewards(paid, paid, cells.points, concern=concern)
@@ -60,10 +61,10 @@ def _sample_rewards(cells: Cells, task: RewardTask, points: np.ndarray) -> CellR
     ends = _ends_episode(cells, task, points)
     if ends.any() and task.terminated is not None:
         nearby[cells.terminal] = task.rewards[ends][KDTree(points[ends]).query(cells.points[cells.terminal])[1]]
-    weights = np.where(ends, 0, task.weights + 1e-12)
+    weights = np.where(ends, 0, task.positive_weights)
     ongoing = np.flatnonzero(~ends)
     rewards, cell = task.rewards[ongoing], cells.nearest(points[ongoing])
-    passing = _means(cell, rewards, weights[ongoing], nearby)
+    passing = group_means(cell, rewards, weights[ongoing], nearby)
 
     # Each cell offers its best sample to hold at; the best-paying of all offer more, to find the middle of a peak.
     ranked = np.argsort(-rewards, kind="stable")
@@ -102,15 +103,9 @@ def _discourage_drifting(holding: np.ndarray, holdable: np.ndarray) -> None:
         holding[~holdable] -= np.abs(holding).max()
 
 
-def _means(groups: np.ndarray, values: np.ndarray, weights: np.ndarray, default: np.ndarray) -> np.ndarray:
-    weights = weights + 1e-12  # a state that only starts episodes has no weight, but does have a reward
-    totals = np.bincount(groups, weights, len(default))
-    return np.divide(np.bincount(groups, weights * values, len(default)), totals, out=default.copy(), where=totals > 0)
-
-
 def _earned_around(tree: KDTree, samples: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    gaps, around = tree.query(tree.data[samples], k=list(range(1, min(_NEIGHBOURS, tree.n) + 1)))
-    closeness = np.exp(-0.5 * (gaps / _WOBBLE) ** 2) * weights[around]
+    gaps, around = k_nearest(tree, tree.data[samples], _NEIGHBOURS)
+    closeness = np.exp(-0.5 * (gaps / _HOLDING_RADIUS) ** 2) * weights[around]
     own = rewards[samples]
     # As differences, so that a plateau's samples tie exactly.
     return own + (closeness * (rewards[around] - own[:, None])).sum(1) / closeness.sum(1).clip(1e-300)

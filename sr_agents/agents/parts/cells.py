@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from sr_agents.common.arrays import row_bytes
+from sr_agents.common.arrays import RowIndex, k_nearest, row_bytes
 from sr_agents.common.compiling import kernel
 
 _OVERSHOOT = 2.0
@@ -22,7 +22,7 @@ class Cells:
     points: np.ndarray
     #: (K,) whether arriving ends the episode, whether a jump follows, and whether the data suggests that one can stay.
     terminal: np.ndarray
-    brink: np.ndarray
+    jumps: np.ndarray
     holdable: np.ndarray
     _: KW_ONLY
     #: How far ahead a subgoal lies, and how far apart cells are, in slow coordinates.
@@ -53,9 +53,9 @@ class Cells:
         return self.look_ahead + 2 * self.spacing
 
     @cached_property
-    def is_edge(self) -> np.ndarray:
+    def is_boundary(self) -> np.ndarray:
         """(K,) whether steering stops at each cell, because the episode ends or a jump follows."""
-        return self.terminal | self.brink
+        return self.terminal | self.jumps
 
     def locate(self, observations: np.ndarray, points: np.ndarray) -> np.ndarray:
         """The cell of each state. Where every state is a cell, one that the data lacks gets the nearest."""
@@ -84,7 +84,7 @@ class Cells:
 
     def find(self, observations: np.ndarray) -> np.ndarray:
         """The cell that is exactly each observation, or -1."""
-        return np.array([self._by_bytes.get(key, -1) for key in row_bytes(observations).tolist()], int)
+        return self._index.find(observations)
 
     def nearest(self, points: np.ndarray) -> np.ndarray:
         """The nearest cell that the agent can steer from."""
@@ -96,17 +96,24 @@ class Cells:
 
     def around(self, points: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
         """The distances to up to `m` of the nearest such cells, and those cells, both (n, m)."""
-        gaps, nearest = self._tree.query(points, k=list(range(1, min(m, self._tree.n) + 1)))
+        gaps, nearest = k_nearest(self._tree, points, m)
         return gaps, self._open[nearest]
 
-    def past_edges(self, subgoals: np.ndarray, aims: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    def as_observations(self, subgoals: np.ndarray, goals: np.ndarray | None, is_goal: np.ndarray) -> np.ndarray:
+        """The observation of each cell in `subgoals`, or where it `is_goal`, the row's own goal, if there are any."""
+        shown = self.observations[subgoals]
+        if goals is not None:
+            shown[is_goal] = np.broadcast_to(goals, shown.shape)[is_goal]
+        return shown
+
+    def past_boundaries(self, subgoals: np.ndarray, aims: np.ndarray, origins: np.ndarray) -> np.ndarray:
         """`aims`, a little farther from `origins` where the subgoal is on the very edge of a termination or a jump."""
-        ahead = self.is_edge[subgoals, None] * (aims - origins)
+        ahead = self.is_boundary[subgoals, None] * (aims - origins)
         return aims + _OVERSHOOT * ahead / np.linalg.norm(ahead, axis=1, keepdims=True).clip(1e-6)
 
     @cached_property
     def _open(self) -> np.ndarray:
-        return np.flatnonzero(~self.is_edge)
+        return np.flatnonzero(~self.is_boundary)
 
     @cached_property
     def _tree(self) -> KDTree:
@@ -121,8 +128,8 @@ class Cells:
         return np.square(self._columns, dtype=float).sum(0) / 2
 
     @cached_property
-    def _by_bytes(self) -> dict[bytes, int]:
-        return {key: cell for cell, key in enumerate(row_bytes(self.observations).tolist())}
+    def _index(self) -> RowIndex:
+        return RowIndex(self.observations)
 
     def to_tables(self) -> dict[str, np.ndarray]:
         tables = {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,13 +1,19 @@
 """The map from observations to slow coordinates, as a part of a policy."""
 
+from typing import Annotated, Any
+
 import numpy as np
+from pydantic import Field
 from scipy import linalg
 
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.settings import DeepSettings
+from sr_agents.agents.settings import AUTO, DeepSettings
+from sr_agents.common.arrays import in_chunks
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.slow_features import MAX_COORDINATES
 from sr_agents.networks.encoders import Whitener
+
+NCoordinates = Annotated[int, Field(ge=1, le=MAX_COORDINATES)]
 
 
 class Embedding:
@@ -38,10 +44,8 @@ class Embedding:
 
     def __call__(self, observations: np.ndarray, projection: np.ndarray | None = None) -> np.ndarray:
         """Slow coordinates, (n, k)."""
-        whiten, chunk = self.whitener.of_array, max(2**22 // self.whitener.width, 1)
-        projection = self.projection if projection is None else projection
-        starts = range(0, max(len(observations), 1), chunk)
-        return np.concatenate([whiten(observations[start : start + chunk]) @ projection for start in starts])
+        whiten, projection = self.whitener.of_array, self.projection if projection is None else projection
+        return in_chunks(lambda chunk: whiten(chunk) @ projection, observations, 2**22 // self.whitener.width)
 
 
 class EmbeddingPolicy[Plan](Policy[Plan]):
@@ -50,6 +54,7 @@ class EmbeddingPolicy[Plan](Policy[Plan]):
     def __init__(self, blueprint: Blueprint, settings: DeepSettings) -> None:
         super().__init__(blueprint)
         self.encoder = blueprint.encoder(settings)
+        self.settings: Any = settings
         self.embedding = Embedding(self.encoder.whitener)
 
     def tables(self) -> dict[str, np.ndarray]:
@@ -59,3 +64,4 @@ class EmbeddingPolicy[Plan](Policy[Plan]):
         """Takes its own out of `tables`."""
         if tables:
             self.embedding.projection, self.embedding.axes = tables.pop("projection"), tables.pop("axes")
+            self.settings.choose("n_coordinates", self.embedding.projection.shape[1] or AUTO)

@@ -11,10 +11,10 @@ from sr_agents.data.collector import Collector
 from sr_agents.tasks.task import RewardTask
 
 _LONGEST_HOLD = 100
-#: An episode roams for at most this many steps, and none does after this share of training.
-_LONGEST_ROAM, _ROAMING_ENDS = 200, 0.5
-#: With more real numbers in an observation, no cell is met twice, and roaming would only thrash about.
-_MOST_ROAMED_ENTRIES = 6
+#: `Coverage` leads an episode for at most this many steps, and none after this share of training.
+_LONGEST_COVER, _COVERING_ENDS = 200, 0.5
+#: With more real numbers in an observation, no cell is met twice, and it would only thrash about.
+_MOST_COVERED_ENTRIES = 6
 #: How many of the latest transitions decide the size of `Coverage`'s cells.
 _N_FOR_CELLS = 5000
 
@@ -37,8 +37,8 @@ class Explorer:
         self._has_task, self._n_episodes = True, 0
         fields = policy.blueprint.observations.fields.values()
         n_real = sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f")
-        self._roaming = settings.roaming if n_real <= _MOST_ROAMED_ENTRIES else 0
-        self._steps_to_roam = np.zeros(n_envs, np.int64)
+        self._covering_share = settings.roaming if n_real <= _MOST_COVERED_ENTRIES else 0
+        self._steps_to_cover = np.zeros(n_envs, np.int64)
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
         self._steps_to_hold = np.zeros(n_envs, np.int64)
@@ -72,8 +72,8 @@ class Explorer:
         holding = self._steps_to_hold > 0
         self._steps_to_hold -= holding
         actions = self._held.copy()
-        if self._roaming and len(roaming := self._roaming_envs(collector, progress)):
-            actions[roaming], holding[roaming] = self._cover(collector, roaming), True
+        if self._covering_share and len(envs := self._covering_envs(collector, progress)):
+            actions[envs], holding[envs] = self._cover(collector, envs), True
         if not holding.all():
             actions[~holding] = self._follow_policy(collector)[~holding]
         return actions
@@ -81,15 +81,17 @@ class Explorer:
     def observe(self, collector: Collector) -> None:
         """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
 
-    def _roaming_envs(self, collector: Collector, progress: float) -> np.ndarray:
-        share = self._roaming if progress < _ROAMING_ENDS and collector.goals is None else 0
+    def _covering_envs(self, collector: Collector, progress: float) -> np.ndarray:
+        share = self._covering_share if progress < _COVERING_ENDS and collector.goals is None else 0
         for env in collector.starts.nonzero()[0]:
             self._n_episodes += 1
             is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
-            self._steps_to_roam[env] = _LONGEST_ROAM * (is_due and self.samples is not None and len(collector.data) > 0)
-        roaming = self._steps_to_roam.nonzero()[0]
-        self._steps_to_roam[roaming] -= 1
-        return roaming
+            self._steps_to_cover[env] = _LONGEST_COVER * (
+                is_due and self.samples is not None and len(collector.data) > 0
+            )
+        envs = self._steps_to_cover.nonzero()[0]
+        self._steps_to_cover[envs] -= 1
+        return envs
 
     def _cover(self, collector: Collector, envs: np.ndarray) -> np.ndarray:
         if self._coverage is None:

@@ -9,7 +9,7 @@ from sr_agents.data.summary.slow_features import MAX_COORDINATES
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
 _STALLED, _ANCHOR, AVOIDED = 0, 1, 1 + MAX_COORDINATES
 MEMORY_SIZE = AVOIDED + 16
-_WIGGLE, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
+_DITHER, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
 
 
 def follow(
@@ -54,7 +54,7 @@ def steer(
         if is_final[row] and _length(offsets[row]) < near_enough:
             offsets[row] = 0
         elif stalled == 0 or stalled > 2 * radius:  # with no memory there is no telling whether it is stuck
-            _wiggle(observation_bytes[row], offsets[row])
+            _dither(observation_bytes[row], offsets[row])
     return offsets
 
 
@@ -89,11 +89,11 @@ def _head_for(aim: np.ndarray, point: np.ndarray, landmark: np.ndarray, is_final
 
 
 @kernel(inline="always")
-def _wiggle(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
+def _dither(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
     """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
     seed, length = observation_bytes.sum(), _length(offset)
     for axis in range(len(offset)):
-        offset[axis] += _WIGGLE * length * np.sin(seed * _PHASES[axis])
+        offset[axis] += _DITHER * length * np.sin(seed * _PHASES[axis])
 
 
 @kernel(inline="always")

@@ -1,6 +1,6 @@
 """The low level that steers: it sees the state and the bearing of a subgoal, and is regressed on the data's actions."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.parts.embedding import EmbeddingPolicy
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.agents.settings import DeepSettings
 from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec
@@ -21,7 +21,7 @@ from sr_agents.networks.heads import Actor
 _PROGRESS_STEPS = 4
 _LOG_WEIGHT_CAP = 3.0
 _NEAR_SHARE = 0.15
-#: These rows get no subgoal, and teach what the data does anyway. Guidance leans away from that.
+#: These rows get no subgoal, and teach what the data does anyway. Guidance extrapolates away from that.
 _UNGUIDED_SHARE = 0.1
 _ARRIVAL = 3.0
 
@@ -43,11 +43,13 @@ def steering_net_arch(actions: ActionCodec) -> list[int]:
 class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
     """A policy that picks subgoals in slow coordinates, and leaves the way to each to `low_level`."""
 
+    saved: ClassVar[tuple[str, ...]] = ("rest_radius",)
+
     def __init__(self, blueprint: Blueprint, settings: DeepSettings) -> None:
         super().__init__(blueprint, settings)
         inputs = self.encoder.width + MAX_COORDINATES + 1
         self.low_level = Actor(inputs, blueprint.actions, settings.net_arch, settings.activation)
-        #: How near the plan's end the agent goes limp, in slow coordinates.
+        #: How near the plan's end the agent rests, in slow coordinates.
         self.rest_radius = 0.0
 
     def embed(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -55,9 +57,7 @@ class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
         encoded = self.encoder.of_array(observations)
         return encoded, self.embedding(observations) if self.encoder.learned else encoded @ self.embedding.projection
 
-    def steer(
-        self, encoded: np.ndarray, offsets: np.ndarray, guidance: float, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def steer(self, encoded: np.ndarray, offsets: np.ndarray, guidance: float, rng: Rng) -> np.ndarray:
         """Actions toward subgoals `offsets` away. `guidance` multiplies their effect (Ho and Salimans 2022)."""
         (n, width), low_level, passes = encoded.shape, self.low_level, 1 if guidance == 1 else 2
         inputs = np.zeros((passes, n, width + MAX_COORDINATES + 1), np.float32)
@@ -78,15 +78,14 @@ class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
         index = sampler.indices(n)
         # Over a few steps a body mostly coasts, so most subgoals lie far enough ahead to show where it meant to go.
         half = horizon / 2
-        to_subgoal = sampler.geometric(n, half) + round(half) * (sampler.uniform(n) > _NEAR_SHARE)
+        to_subgoal = sampler.steps_to_goals(index, half) + round(half) * (sampler.uniform(n) > _NEAR_SHARE)
         to_subgoal = to_subgoal.minimum(sampler.steps_left(index))
         steps = to_subgoal.clamp(max=_PROGRESS_STEPS)
         observations = sampler.observations(index)
         whiten, projection = self.encoder.whitener, self.tensor(self.embedding.projection @ self.embedding.axes)
         here = whiten(observations)
         offsets = [
-            (whiten(sampler.next_observations(sampler.ahead(index, later))) - here) @ projection
-            for later in (to_subgoal, steps)
+            (whiten(sampler.observations_after(index, later)) - here) @ projection for later in (to_subgoal, steps)
         ]
         return SteeringBatch(observations, sampler.actions(index), offsets[0], offsets[1], steps)
 
@@ -110,13 +109,6 @@ class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
         # A typical step has length 1, so that is the progress to beat.
         return advantage_weighted_loss(log_likelihood, progress - 1, temperature, _LOG_WEIGHT_CAP), progress
 
-    def tables(self) -> dict[str, np.ndarray]:
-        return super().tables() | {"rest_radius": np.array(self.rest_radius)}
-
-    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        self.rest_radius = float(tables.pop("rest_radius", self.rest_radius))
-        super().set_tables(tables)
-
 
 def _bearing(offsets: Any) -> tuple[Any, Any]:
     """How the low level sees subgoals `offsets` (n, 8) away: a direction and a nearness. For NumPy and torch alike."""
@@ -125,5 +117,5 @@ def _bearing(offsets: Any) -> tuple[Any, Any]:
 
 
 def _amplified(guided: Any, unguided: Any, squared_gaps: Any, guidance: float) -> Any:
-    # On arrival there is nothing to amplify, and leaning away from the data's habits would push the agent off.
+    # On arrival there is nothing to amplify, and moving away from the data's habits would push the agent off.
     return guided + (guidance - 1) * (squared_gaps / _ARRIVAL**2).clip(None, 1) * (guided - unguided)

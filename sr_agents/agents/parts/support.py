@@ -1,16 +1,16 @@
 """Whether the data holds a goal and a way to it, for the agents whose networks would answer for any goal alike."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.csgraph import breadth_first_order
 
-from sr_agents.common.arrays import row_bytes, summed
+from sr_agents.common.arrays import RowIndex, leads_to, summed
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.encoders import Whitener
-from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, no_way
+from sr_agents.tasks.concerns import OUTSIDE, no_way
 from sr_agents.tasks.task import RewardTask
 
 _N_REGIONS, _N_PROBES, _MOST_ENTRIES = 128, 256, 2**22
@@ -24,7 +24,7 @@ _INTERPOLATED = 1.0
 class Verdict:
     #: The goal, or the nearest state to it that the data has.
     goal: np.ndarray
-    concerns: tuple[str, ...] = ()
+    concerns: Sequence[str] = ()
     #: Which regions show no way there, and their nearest state to the goal, if that is worth a warning.
     cut_off: np.ndarray | None = None
     stand_in: np.ndarray | None = None
@@ -39,34 +39,35 @@ class Support:
         self._whitener.fit(states)
         self._chunk = max(_MOST_ENTRIES // self._whitener.width, _N_PROBES)
         distinct = distinct_states(states, must_repeat=True)
-        self._known = None if distinct is None else {key: n for n, key in enumerate(row_bytes(distinct[0]).tolist())}
+        self._known = None if distinct is None else RowIndex(distinct[0])
         self._centres = states[:: 1 + len(states) // _N_REGIONS] if distinct is None else distinct[0]
         self._states = states if distinct is None else distinct[0]
 
     def regions_of(self, observations: np.ndarray) -> np.ndarray:
         if self._known is None:
             return self._nearest(observations, self._centres)[0]
-        found = np.array([self._known.get(key, -1) for key in row_bytes(observations).tolist()], int)
+        found = self._known.find(observations)
         if (missing := found < 0).any():
             found[missing] = self._nearest(observations[missing], self._centres)[0]
         return found
 
     def verdict(self, goal: np.ndarray) -> Verdict:
         gaps = self._nearest(self._states, goal)[1]
-        if gaps.min() > self._widest_gap or (self._known is not None and row_bytes(goal).item() not in self._known):
+        if gaps.min() > self._widest_gap or (self._known is not None and self._known.find(goal) < 0):
             nearest = self._states[[gaps.argmin()]]
             return Verdict(nearest if gaps.min() > _INTERPOLATED else goal, (f"The goal {OUTSIDE}",))
         if self.samples.previous is None:
             return Verdict(goal)
         (origins, arrivals), n = self._moves, len(self._centres)
-        backward = summed(arrivals, origins, 1.0, (n, n))
-        leading = breadth_first_order(backward, self.regions_of(goal).item(), return_predecessors=False)
-        cut_off, departed = ~np.isin(np.arange(n), leading), np.unique(origins)
-        if (share := float(cut_off[departed].mean())) <= MOST_CUT_OFF:
+        cut_off, departed = (
+            ~leads_to(summed(origins, arrivals, 1.0, (n, n)), self.regions_of(goal).item()),
+            np.unique(origins),
+        )
+        terminates = self.samples.terminated is not None and bool(self.samples.terminated.any())
+        if not (concerns := no_way(cut_off[departed], "goal", terminates)):
             return Verdict(goal)
         gaps[~np.isin(self.regions_of(self._states), departed[cut_off[departed]])] = np.inf
-        terminates = self.samples.terminated is not None and bool(self.samples.terminated.any())
-        return Verdict(goal, (no_way(share, "goal", terminates),), cut_off, self._states[[gaps.argmin()]])
+        return Verdict(goal, concerns, cut_off, self._states[[gaps.argmin()]])
 
     @cached_property
     def _moves(self) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,8 @@ class SFExplorer(Explorer):
     policy: SFPolicy
 
     def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
-        return self.policy.plan_goals(goals, samples, sweep=False)  # every update would make the sweeps stale
+        # Every update would make the sweeps stale.
+        return [self.policy.plan_goal(goal, samples, sweep=False) for goal in goals[:, None]]
 
 
 class SF(Agent):
@@ -37,10 +38,6 @@ class SF(Agent):
     def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
         policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, SFLearner(policy, self.settings)
-
-    def forget_plans(self) -> None:
-        super().forget_plans()
-        self.policy.forget_solutions()
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""

@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.policy import Blueprint
-from sr_agents.agents.sf.generalist import action_terms, n_action_terms
 from sr_agents.agents.sf.settings import SuccessorSettings
-from sr_agents.agents.sf.updates import Transitions
-from sr_agents.data.batches import to_array, to_tensor
+from sr_agents.agents.sf.universal import action_terms, n_action_terms
+from sr_agents.data.batches import Transitions, to_array, to_tensor
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
-from sr_agents.losses import orthonormality_loss
+from sr_agents.losses import orthonormality_loss, smoothness_loss
 from sr_agents.networks.encoders import Whitener
 from sr_agents.networks.heads import mlp
 
@@ -41,7 +40,7 @@ class Features(nn.Module):
 
     def __init__(self, blueprint: Blueprint, settings: SuccessorSettings) -> None:
         super().__init__()
-        self.blueprint, self.function = blueprint, settings.features
+        self.blueprint, self.settings, self.function = blueprint, settings, settings.features
         self.encoder = blueprint.encoder(settings)
         self.layers = mlp(self.encoder.width, settings.net_arch, settings.n_features, settings.activation)
         codec, actions = blueprint.observations, blueprint.actions
@@ -52,7 +51,7 @@ class Features(nn.Module):
             space.seed(0)
             n_given = self._call(np.concatenate([codec.encode(space.sample())[0] for _ in range(2)])).shape[1]
             self.whitener = Whitener(ObservationCodec(spaces.Box(-np.inf, np.inf, (n_given,))))
-        elif self.encoder.whitener.width <= _MAX_OBSERVATION_FEATURES:
+        elif settings.choose("observation_features", self.encoder.whitener.width <= _MAX_OBSERVATION_FEATURES):
             n_given = self.encoder.whitener.width
         #: Where each part lies in φ. The reward is at 0.
         self.constant = 1 + n_action_terms(actions)
@@ -63,6 +62,11 @@ class Features(nn.Module):
         self.register_buffer("goal_width", torch.tensor(_GOAL_WIDTH))
         self.register_buffer("rewarded", torch.tensor(False))
         self.register_buffer("terminates", torch.tensor(False))
+
+    @property
+    def is_finite(self) -> bool:
+        """What `finite_states` was at the latest `fit`."""
+        return bool(self.goal_width < _GOAL_WIDTH)
 
     def embed(self, encoded: Tensor) -> Tensor:
         """The learned features (n, d) of encoded observations."""
@@ -94,7 +98,7 @@ class Features(nn.Module):
         encoded = self.encoder.once_each(torch.cat([batch.observations, batch.next_observations]))
         before, after = self.embed(encoded).chunk(2)
         losses = {
-            "smoothness_loss": functional.mse_loss(before, after),
+            "smoothness_loss": smoothness_loss(before, after) / after.shape[1],
             "orthonormality_loss": orthonormality_loss(after) / after.shape[1] + 1,
         }
         phi = self.of_transitions(batch.rewards, batch.actions, self.of_states(batch.next_observations, after.detach()))
@@ -118,11 +122,11 @@ class Features(nn.Module):
         return ((learned @ goals.T / goals.shape[1] - 1) / self.goal_width).clamp(-30, 0).exp()
 
     def goal_tasks(self, goals: Tensor) -> Tensor:
-        """The tasks of staying at `goals` (k, d), as `Generalist` takes them."""
+        """The tasks of staying at `goals` (k, d), as `UniversalSF` takes them."""
         return functional.pad(functional.pad(functional.normalize(goals), (self.learned.start, 0)), (0, 1), value=1.0)
 
     def reward_tasks(self, weights: Tensor) -> Tensor:
-        """The tasks of maximising `φ·weights`, as `Generalist` takes them."""
+        """The tasks of maximising `φ·weights`, as `UniversalSF` takes them."""
         return functional.pad(functional.normalize(self.decisive(weights)), (0, 1))
 
     def decisive(self, weights: Tensor) -> Tensor:
@@ -152,7 +156,8 @@ class Features(nn.Module):
         if self.whitener is not None:
             self.whitener.fit(self._call(states[:: 1 + len(states) // 20_000]))
         self.reward_scale.fill_(float(np.sqrt(np.square(rewards, dtype=float).mean())) or 1.0)
-        self.goal_width.fill_(_GOAL_WIDTH if distinct_states(states) is None else _FINITE_GOAL_WIDTH)
+        is_finite = self.settings.choose("finite_states", distinct_states(states) is not None)
+        self.goal_width.fill_(_FINITE_GOAL_WIDTH if is_finite else _GOAL_WIDTH)
         self.rewarded.fill_(bool(rewards.any()))
         self.terminates.fill_(bool(data.terminated.any()))
 

@@ -35,7 +35,7 @@ class Critic(nn.Module):
         return sums if actions is None else sums.gather(1, actions.view(-1, 1, 1).expand(-1, 1, self.width))[:, 0]
 
 
-class Specialist(nn.Module):
+class ActorCritic(nn.Module):
     """The training reward's coordinate of ψ, and the policy that maximises it: by `argmax`, or with an actor."""
 
     def __init__(self, inputs: int, actions: ActionCodec, settings: SuccessorSettings) -> None:

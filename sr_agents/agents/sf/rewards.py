@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from sr_agents.agents.sf.features import Features
-from sr_agents.common.arrays import row_bytes
+from sr_agents.common.arrays import group_means, row_bytes
 from sr_agents.data.batches import to_tensor
+from sr_agents.tasks.rewards import RewardRegression
 from sr_agents.tasks.task import RewardTask
 
 _N_CANDIDATE_GOALS = 1024
@@ -51,13 +51,14 @@ class FittedReward:
             paid = np.pad(samples.rewards, (0, len(task.rewards) - len(samples.rewards))).astype(np.float32)
             actions = features.blueprint.actions.encode(task.actions)
             phi = features.of_transitions(to_tensor(paid, device), to_tensor(actions, device), phi)
-        inputs = torch.cat([phi, at_goals], 1).cpu().double()  # not every device has float64
-        ridge = torch.full((features.size + len(goals),), _RIDGE, dtype=torch.float64)
+        inputs = torch.cat([phi, at_goals], 1).numpy(force=True).astype(float)
+        ridge = np.full(features.size + len(goals), _RIDGE)
         ridge[features.learned] = _LEARNED_RIDGE
-        weighted = inputs.T * torch.tensor(task.weights / task.weights.sum())
-        gram = weighted @ inputs + ridge[-len(weighted) :].diag()
-        weights = torch.linalg.solve(gram, weighted @ torch.tensor(task.rewards))
-        weights = functional.pad(weights.float(), (len(ridge) - len(weights), 0)).to(device)
+        regression, unused = (
+            RewardRegression(inputs, task.rewards, task.weights / task.weights.sum()),
+            len(ridge) - inputs.shape[1],
+        )
+        weights = to_tensor(np.pad(regression.weights(np.diag(ridge[unused:])), (unused, 0)).astype(np.float32), device)
         return cls(features, weights[None, : features.size], goals, weights[features.size :], task)
 
     def on_arrival(self, observations: np.ndarray) -> np.ndarray:
@@ -75,8 +76,7 @@ class FittedReward:
     def _labels(self) -> tuple[np.ndarray, np.ndarray]:
         assert self.task is not None
         known, group = np.unique(row_bytes(self.task.observations), return_inverse=True)
-        shares = self.task.weights + 1e-12  # a state that only starts episodes has no weight
-        return known, np.bincount(group, self.task.rewards * shares) / np.bincount(group, shares)
+        return known, group_means(group, self.task.rewards, self.task.positive_weights, np.zeros(len(known)))
 
 
 def _best_paid(features: Features, task: RewardTask, n: int) -> Tensor:

@@ -11,16 +11,17 @@ from torch.nn import functional
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.learner import Learner, Metrics, Phase
-from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.policy import Blueprint, Policy, Rng
 from sr_agents.agents.sf.features import Features
 from sr_agents.agents.sf.networks import Critic
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SuccessorSettings
-from sr_agents.agents.sf.updates import Glide, Transitions, sample_transitions
-from sr_agents.data.batches import Sampler, to_array
+from sr_agents.agents.sf.statistics import StatisticsSchedule
+from sr_agents.data.batches import Sampler, Transitions, to_array
 from sr_agents.data.dataset import Dataset
+from sr_agents.losses import td_loss
 from sr_agents.networks.optimizer import Descent
-from sr_agents.networks.targets import Target
+from sr_agents.networks.targets import TargetNetwork
 from sr_agents.tasks.task import RewardTask
 
 
@@ -88,9 +89,7 @@ class RouterPolicy(Policy[Tensor]):
         values = (successors * self.features.decisive(plan)[:, None]).sum(2)
         return (values + self.features.constant_return(plan, self.settings.gamma)).numpy(force=True), actions
 
-    def act(
-        self, plan: Tensor, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: Tensor, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         values, actions = self.appraise(plan, observations)
         return actions[np.arange(len(actions)), values.argmax(1)]
 
@@ -105,9 +104,9 @@ class RouterLearner(Learner):
     def __init__(self, policy: RouterPolicy) -> None:
         super().__init__()
         self.policy, self.settings = policy, policy.settings
-        self.modules["target"] = self.target = Target(policy.critic)
+        self.modules["target"] = self.target = TargetNetwork(policy.critic)
         self.descents["successor"] = Descent(policy.parameters())
-        self.glide = Glide(policy.features.statistics())
+        self.schedule = StatisticsSchedule(policy.features.statistics())
 
     @property
     def phases(self) -> Sequence[Phase]:
@@ -117,11 +116,11 @@ class RouterLearner(Learner):
         return 4_000
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
-        with self.glide.refitting(at_once=not self.target.n_updates):
+        with self.schedule.refitting(at_once=not self.target.n_updates):
             self.policy.features.fit(data)
 
     def sample(self, sampler: Sampler) -> Transitions:
-        return sample_transitions(sampler, self.settings.batch_size, self.settings.gamma)
+        return sampler.transitions(sampler.indices(self.settings.batch_size), self.settings.gamma)
 
     def update(self, batch: Transitions) -> Metrics:
         """`ψ_k(s, a) ← φ + γ ψ_k(s', π_k(s'))` for every policy `k`, whichever of them gathered the transition."""
@@ -133,10 +132,10 @@ class RouterLearner(Learner):
             ahead = policy.successors(self.target.network, there, following)
             targets = phi[:, None] + batch.discounts[:, None, None] * ahead
         successors = policy.successors(policy.critic, here, batch.actions[:, None].expand_as(following))
-        losses["successor_loss"] = functional.mse_loss(successors, targets)
+        losses["successor_loss"] = td_loss(successors, targets)
         self.descents["successor"].step(torch.stack(list(losses.values())).sum(), self.settings.max_grad_norm)
-        self.target.follow(self.settings.tau, self.settings.target_update_interval)
-        self.glide.advance()
+        self.target.update(self.settings.tau, self.settings.target_update_interval)
+        self.schedule.advance()
         return {name: loss.detach() for name, loss in losses.items()}
 
 

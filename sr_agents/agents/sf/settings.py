@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 from stable_baselines3.common.utils import LinearSchedule
 
-from sr_agents.agents.settings import DeepSettings, Schedule
+from sr_agents.agents.settings import AUTO, DeepSettings, Flag, Schedule
 
 _DECAYING_RATE = LinearSchedule(2e-3, 1.5e-4, 1.0)
 
@@ -14,32 +15,26 @@ _DECAYING_RATE = LinearSchedule(2e-3, 1.5e-4, 1.0)
 @dataclass
 class SuccessorSettings(DeepSettings):
     gamma: float = 0.98
-    batch_size: int = 128
+    batch_size: Annotated[int, Field(ge=2)] = 128
     learning_starts: int = 500
     exploration_fraction: float = 0.1
     exploration_initial_eps: float = 0.3
     exploration_final_eps: float = 0.02
     #: Maps a batch of observations to (n, d) features in which later rewards are linear. None: learned ones only.
-    features: Callable[[Any], Any] | None = None
+    features: Annotated[Callable[[Any], Any] | None, Field()] = None
+    #: Whether, with no `features`, the observation's own entries join the learned ones. "auto": up to 64 of them do.
+    observation_features: Flag = AUTO
+    #: Whether the data keeps revisiting the same states. Goals are then narrower, and backups less cautious.
+    finite_states: Flag = AUTO
     #: How many features are learned.
-    n_features: int = 32
+    n_features: Annotated[int, Field(ge=2)] = 32
     #: Target networks move a share `tau` of the way to the trained ones, every `target_update_interval` updates.
-    tau: float = 0.03
-    target_update_interval: int = 1
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.03
+    target_update_interval: PositiveInt = 1
     #: A critic's gradient is clipped to this length.
-    max_grad_norm: float | None = None
+    max_grad_norm: Annotated[float | None, Field(gt=0)] = None
 
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_whole("n_features", "batch_size", least=2)
-        self.require_whole("target_update_interval")
-        self.require_between("tau", 1e-9, 1)
-        if self.max_grad_norm is not None:
-            self.require_between("max_grad_norm", 0, closed=False)
-        if self.features is not None and not callable(self.features):
-            raise ValueError("features must be a function of a batch of observations; for a count, use n_features.")
 
     @property
     def net_arch(self) -> list[int]:
@@ -56,26 +51,17 @@ class SFSettings(SuccessorSettings):
     learning_rate: float | Schedule = _DECAYING_RATE
     tau: float = 0.06
     roaming: float = 0.4
-    #: The length of returns for the training reward. None is 1, or for Discrete actions online, from 5 down to 2.
-    n_steps: int | None = None
+    #: The length of returns for the training reward. "auto" is 1, or for Discrete actions online, 5 down to 2.
+    n_steps: PositiveInt = AUTO
     #: Discrete actions: the training reward's network learns the gaps between actions `1 / (1 - this)` times enlarged.
-    gap_weight: float = 0.85
+    gap_weight: Annotated[float, Field(ge=0, le=0.99)] = 0.85
     #: Online, while there is a reward to learn, other tasks train on one update in this many.
-    transfer_interval: int = 8
+    transfer_interval: PositiveInt = 8
     #: How many least-squares backups sharpen GPI's values for a new task. With 0 the agent acts by GPI alone.
-    n_sweeps: int = 200
+    n_sweeps: NonNegativeInt = 200
     #: How many products of a state's factor and a task's factor make up ψ.
-    rank: int = 64
+    rank: PositiveInt = 64
     #: How many policies GPI compares for a new reward.
-    n_policies: int = 8
+    n_policies: PositiveInt = 8
     #: Offline, with Box actions: how strongly the training reward's policy keeps to the data's actions.
-    bc_weight: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_whole("transfer_interval", "rank", "n_policies")
-        self.require_between("bc_weight", 0)
-        self.require_between("gap_weight", 0, 0.99)
-        self.require_whole("n_sweeps", least=0)
-        if self.n_steps is not None:
-            self.require_whole("n_steps")
+    bc_weight: NonNegativeFloat = 0.0

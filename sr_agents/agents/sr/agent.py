@@ -80,13 +80,9 @@ class SR(Agent):
         self._fitted_at = self.policy.counts.n_steps
         return super().fit()
 
-    def forget_plans(self) -> None:
-        super().forget_plans()
-        self.policy.forget_model()
-
     def _sample(self, rng: np.random.Generator) -> RewardTask:
         # The counts outlive the replay buffer.
-        self.policy.forget_model()
+        self.policy.forget_plans()
         return self.policy.samples()
 
     def _train(

@@ -3,18 +3,21 @@
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
-from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.settings import Schedule, Settings
+from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
+from sr_agents.agents.policy import Blueprint, Rng
+from sr_agents.agents.settings import Flag, Schedule, Settings, Share
+from sr_agents.common.arrays import group_means
 from sr_agents.common.limits import require_dense_fits
-from sr_agents.common.names import require_known
 from sr_agents.tabular.counts import TransitionCounts
 from sr_agents.tabular.indexing import ObservationIndex
 from sr_agents.tabular.model import EmpiricalModel, Plan
 from sr_agents.tabular.td import TDSuccessor
-from sr_agents.tasks.concerns import MOST_CUT_OFF
+from sr_agents.tasks.concerns import MOST_CUT_OFF, PREFERS_TO_END
 from sr_agents.tasks.task import RewardTask
 
 MOST_CACHED_VALUES = 10_000_000  # over the plans kept for goals
@@ -23,32 +26,21 @@ MOST_CACHED_VALUES = 10_000_000  # over the plans kept for goals
 @dataclass
 class SRSettings(Settings):
     #: Replan from the counts for each task. False takes one greedy step on the cached `M r`.
-    planning: bool = True
+    planning: Flag = True
     #: Where `M` comes from: "closed_form" of the counts, or "td", which keeps a dense matrix.
-    sr_method: str = "closed_form"
-    learning_rate: float | Schedule = 0.05
-    td_lambda: float = 0.0
+    sr_method: Literal["closed_form", "td"] = "closed_form"
+    learning_rate: Annotated[Share | Schedule, Field()] = 0.05
+    td_lambda: Share = 0.0
     #: How many transitions, in time order, make one TD update from the replay buffer or a dataset.
-    batch_size: int = 4096
+    batch_size: PositiveInt = 4096
     #: Online: each action earns this over its number of tries, in units of the rewards' range.
-    exploration_bonus: float = 0.5
+    exploration_bonus: Annotated[float, Field(ge=0, le=1e6)] = 0.5
     exploration_initial_eps: float = 0.0
     exploration_final_eps: float = 0.0
     learning_starts: int = 0
     train_freq: int = 1000
     #: Each transition is learned from as it happens, so these updates are extra replay for TD.
     gradient_steps: int = 0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_known("sr_method", self.sr_method, ("closed_form", "td"))
-        if not callable(self.learning_rate):
-            self.require_between("learning_rate", 0, 1)
-        self.require_between("td_lambda", 0, 1)
-        self.require_between("exploration_bonus", 0, 1e6)
-        self.require_whole("batch_size")
-        if not isinstance(self.planning, bool | np.bool_):
-            raise ValueError(f"planning must be True or False, not {self.planning!r}.")
 
     def rate_at(self, progress_remaining: float) -> float:
         return float(self.learning_rate(progress_remaining) if callable(self.learning_rate) else self.learning_rate)
@@ -69,7 +61,7 @@ class TaskPlan:
 Plans = list[TaskPlan]
 
 
-class TabularPolicy(Policy[Plans]):
+class TabularPolicy(PlanPerGoal[TaskPlan]):
     judges_goals = True
 
     def __init__(self, blueprint: Blueprint, settings: SRSettings) -> None:
@@ -80,16 +72,17 @@ class TabularPolicy(Policy[Plans]):
         self.index = ObservationIndex(blueprint.observations.space)
         self.counts = TransitionCounts(blueprint.actions.size)
         self._td = TDSuccessor(self.index.size) if settings.sr_method == "td" else None
-        self.forget_model()
-
-    def forget_model(self) -> None:
         self._model: EmpiricalModel | None = None
-        self._goal_plans: dict[int, TaskPlan] = {}
+
+    def forget_plans(self) -> None:
+        super().forget_plans()
+        self._model = None
 
     @property
     def model(self) -> EmpiricalModel:
         if self._model is None:
             self._model = EmpiricalModel(self.counts, self.settings.gamma)
+            self.max_kept_goals = MOST_CACHED_VALUES // max(self._model.tries.size, 1)
         return self._model
 
     @property
@@ -119,8 +112,14 @@ class TabularPolicy(Policy[Plans]):
             actions=self.blueprint.actions.decode(np.r_[model.actions, zeros]),
         )
 
-    def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Plans:
-        return [self._plan_goal(goal) for goal in self.index.of_batch(goals).tolist()]
+    def plan_goal(self, goal: np.ndarray, samples: RewardTask) -> TaskPlan:
+        model, row = self.model, self._rows(goal).item()
+        if row < 0:
+            warnings.warn(
+                f"The goal {goal[0]} was never visited, so no plan reaches it; gather more data.", stacklevel=7
+            )
+        state_rewards = 1.0 * (np.arange(len(model.states)) == row)
+        return TaskPlan(model, self._solve(state_rewards[model.next_rows]), state_rewards, row)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plans:
         model, concerns = self.model, []
@@ -131,15 +130,12 @@ class TabularPolicy(Policy[Plans]):
             state_rewards = model.arrival_rewards(rewards)
         else:
             rows = self._rows(task.observations)
-            state_rewards = _mean_by(rows, task.rewards, len(model.states))
+            state_rewards = group_means(rows.clip(0), task.rewards, rows >= 0, np.zeros(len(model.states)))
             rewards = state_rewards[model.next_rows]
             if missed := len(np.unique(self.index.of_batch(task.observations[(rows < 0) & (task.rewards > 0)]))):
                 concerns.append(f"{missed} of the observations that pay were never visited; gather more data.")
         if rewards.max() < 0 and model.terminated.any():
-            concerns.append(
-                "The reward is below 0 everywhere and all is worth 0 after an episode ends, so the plan prefers to "
-                "terminate; add a constant to the reward if that is not meant."
-            )
+            concerns.append(PREFERS_TO_END)
         return [TaskPlan(model, self._solve(rewards), state_rewards, concerns=tuple(concerns))]
 
     def concerns(self, plan: Plans, samples: RewardTask) -> list[str]:
@@ -152,9 +148,7 @@ class TabularPolicy(Policy[Plans]):
             return [f"{extent}, where episodes terminate first; gather data in an env that does not end there."]
         return [f"{extent}; gather more data."] if cut_off.mean() > MOST_CUT_OFF else []
 
-    def act(
-        self, plan: Plans, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: Plans, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         def actions(task: TaskPlan, rows: np.ndarray) -> np.ndarray:
             if rng is None:
                 return task.plan.actions[rows]
@@ -204,7 +198,7 @@ class TabularPolicy(Policy[Plans]):
         self.counts = counts
         if self._td:
             self._td.matrix = np.ascontiguousarray(learned, np.float64)
-        self.forget_model()
+        self.forget_plans()
 
     def _rows(self, observations: np.ndarray) -> np.ndarray:
         return self.model.rows_of(self.index.of_batch(observations))
@@ -213,30 +207,12 @@ class TabularPolicy(Policy[Plans]):
         self, plans: Plans, observations: np.ndarray, look_up: Callable[[TaskPlan, np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """`look_up(plan, rows)` for each observation's own plan. A state that was never met has row -1."""
-        rows = plans[0].model.rows_of(self.index.of_batch(observations))
-        if len(plans) == 1:
-            return look_up(plans[0], rows)
-        return np.concatenate([look_up(plan, row) for plan, row in zip(plans, rows[:, None], strict=True)])
+        return by_plan(look_up, plans, plans[0].model.rows_of(self.index.of_batch(observations)))
 
     def _solve(self, rewards: np.ndarray) -> Plan:
         if self.settings.planning:
             return self.model.optimal_plan(rewards)
         return self.model.cached_plan(rewards, self.learned_successors())
-
-    def _plan_goal(self, goal: int) -> TaskPlan:
-        model = self.model
-        if goal not in self._goal_plans:
-            row = model.rows_of(np.array([goal])).item()
-            if row < 0:
-                shown = self.index.batch_at(np.array([goal]))[0]
-                warnings.warn(
-                    f"The goal {shown} was never visited, so no plan reaches it; gather more data.", stacklevel=6
-                )
-            if len(self._goal_plans) * model.tries.size > MOST_CACHED_VALUES:
-                self._goal_plans.clear()
-            state_rewards = 1.0 * (np.arange(len(model.states)) == row)
-            self._goal_plans[goal] = TaskPlan(model, self._solve(state_rewards[model.next_rows]), state_rewards, row)
-        return self._goal_plans[goal]
 
     def _outcome_rewards(self, task: RewardTask) -> np.ndarray:
         """The labels of a task on transitions, for each outcome of the model. Unlabelled ones pay 0."""
@@ -250,10 +226,5 @@ class TabularPolicy(Policy[Plans]):
         actions = self.blueprint.actions.encode(task.actions)
         labelled = keys(self._rows(task.previous), actions, self._rows(task.observations))
         distinct, groups = np.unique(np.r_[own, labelled], return_inverse=True)
-        return _mean_by(groups[len(own) :], task.rewards, len(distinct))[groups[: len(own)]]
-
-
-def _mean_by(groups: np.ndarray, values: np.ndarray, n_groups: int) -> np.ndarray:
-    """The mean of each group's values, or 0 if it has none. Group -1 is left out."""
-    kept = groups >= 0
-    return np.bincount(groups[kept], values[kept], n_groups) / np.bincount(groups[kept], minlength=n_groups).clip(1)
+        means = group_means(groups[len(own) :], task.rewards, np.ones(len(labelled)), np.zeros(len(distinct)))
+        return means[groups[: len(own)]]

@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.utils import LinearSchedule
 from torch import Tensor, nn
 
-from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.policy import Blueprint, Policy, Rng
 from sr_agents.agents.settings import DeepSettings, Schedule
 from sr_agents.networks.heads import Actor, mlp
 from sr_agents.tasks.task import RewardTask
@@ -50,9 +50,6 @@ class GoalPolicy(Policy[np.ndarray]):
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> np.ndarray:
         return goals
 
-    def plan_reward(self, task: RewardTask, samples: RewardTask) -> np.ndarray:
-        return task.observations[[task.rewards.argmax()]]
-
     def whitened(self, plan: np.ndarray, observations: np.ndarray) -> tuple[Tensor, Tensor]:
         return self.whitener(self.tensor(observations)), self.whitener(self.tensor(plan))
 
@@ -60,14 +57,9 @@ class GoalPolicy(Policy[np.ndarray]):
         return pair(states, goals)
 
     @torch.no_grad()
-    def act(
-        self, plan: np.ndarray, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: np.ndarray, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         states, goals = self.whitened(plan, observations)
-        return self.low_level.act(self.low_inputs(states, goals), rng)
-
-    def value(self, plan: np.ndarray, observations: np.ndarray) -> np.ndarray:
-        raise ValueError("Behaviour cloning learns no value.")
+        return self.low_level.choose(self.low_level(self.low_inputs(states, goals)).numpy(force=True), rng)
 
 
 class HierarchicalPolicy(GoalPolicy):

@@ -4,34 +4,27 @@ Both reach goals only. Given a reward, they head for the sample state that pays 
 are OGBench's. The rest, such as training HIQL's three networks one after another, was tuned for minutes on a CPU.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.learner import Learner, Metrics, Phase
-from sr_agents.agents.loop import phase_at
 from sr_agents.agents.policy import Blueprint
 from sr_agents.bench.baselines.goal_policies import CloningSettings, GoalPolicy, HierarchicalPolicy, HIQLSettings, pair
-from sr_agents.data.batches import Sampler
+from sr_agents.data.batches import Sampler, Transitions, mix_goals
 from sr_agents.data.dataset import Dataset
-from sr_agents.losses import advantage_weighted_loss, expectile_weights, value_loss
+from sr_agents.losses import advantage_weighted_loss, expectile_weights, gaussian_log_likelihood, value_loss
 from sr_agents.networks.optimizer import Descent
-from sr_agents.networks.targets import Target
+from sr_agents.networks.targets import TargetNetwork
 
-_LOG_WEIGHT_CAP = float(np.log(100))
-_SAME_STATE_SHARE, _RANDOM_STATE_SHARE = 0.2, 0.3
-
-
-class ValueBatch(NamedTuple):
-    states: Tensor
-    later: Tensor
-    goals: Tensor
-    #: The steps from `states` to `later`, and whether `later` is the goal.
-    steps: Tensor
-    arrived: Tensor
+_LOG_WEIGHT_CAP = math.log(100)
+#: The value's goals are later states and the current state in these shares of rows, and else random.
+_FUTURE_SHARE, _CURRENT_SHARE = 0.5, 0.2
 
 
 class ActorBatch(NamedTuple):
@@ -58,15 +51,12 @@ class CloningLearner(Learner):
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         self.policy.whitener.fit(data.states)
 
-    def state_after(self, sampler: Sampler, index: Tensor, steps: Tensor | int) -> Tensor:
-        return self.policy.whitener(sampler.next_observations(sampler.ahead(index, steps)))
-
     def sample_actions(self, sampler: Sampler) -> ActorBatch:
         """Goals are drawn uniformly from the rest of the episode."""
         index = sampler.indices(self.settings.batch_size)
-        to_goal = 1 + (sampler.uniform(len(index)) * sampler.steps_left(index)).long()
+        to_goal = sampler.steps_to_goals(index)
         to_subgoal = to_goal.clamp(max=getattr(self.settings, "subgoal_steps", 1))
-        later = (self.state_after(sampler, index, steps) for steps in (to_goal, 1, to_subgoal))
+        later = (self.policy.whitener(sampler.observations_after(index, steps)) for steps in (to_goal, 1, to_subgoal))
         return ActorBatch(self.policy.whitener(sampler.observations(index)), sampler.actions(index), *later)
 
     def update_low_level(self, batch: ActorBatch) -> Metrics:
@@ -83,7 +73,7 @@ class HIQLLearner(CloningLearner):
         super().__init__(policy)
         self.descents["high_level"] = Descent(policy.high_level.parameters())
         self.descents["value"] = Descent(policy.critic.parameters())
-        self.modules["target"] = self.target = Target(policy.critic)
+        self.modules["target"] = self.target = TargetNetwork(policy.critic)
 
     @property
     def phases(self) -> list[Phase]:
@@ -104,31 +94,31 @@ class HIQLLearner(CloningLearner):
         pace[pace == 0] = 1
         self.policy.stride.copy_(torch.from_numpy(pace * self.settings.subgoal_steps / 2))
 
-    def sample_values(self, sampler: Sampler) -> ValueBatch:
-        settings, n = self.settings, self.settings.batch_size
-        index, kind = sampler.indices(n), sampler.uniform(n)
-        is_same, is_random, left = kind < _SAME_STATE_SHARE, kind > 1 - _RANDOM_STATE_SHARE, sampler.steps_left(index)
-        to_goal = sampler.geometric(n, 1 / (1 - settings.gamma)).minimum(left)
-        steps = torch.where(is_random, left, to_goal).clamp(max=settings.n_steps)
-        states, later = self.policy.whitener(sampler.observations(index)), self.state_after(sampler, index, steps)
-        goals = self.state_after(sampler, torch.where(is_random, sampler.indices(n), index), to_goal)
-        goals = torch.where(is_same[:, None], states, goals)
-        at_goal = (states == goals).all(1)
-        return ValueBatch(states, later, goals, steps * ~at_goal, at_goal | (later == goals).all(1))
+    def sample_values(self, sampler: Sampler) -> tuple[Transitions, Tensor]:
+        """Transitions and their goals. None runs past a goal that was drawn from its own future."""
+        settings, index = self.settings, sampler.indices(self.settings.batch_size)
+        to_goal = sampler.steps_to_goals(
+            first := index[: math.ceil(_FUTURE_SHARE * len(index))], 1 / (1 - settings.gamma)
+        )
+        until = functional.pad(to_goal, (0, len(index) - len(first)), value=settings.n_steps)
+        batch = sampler.transitions(index, settings.gamma, settings.n_steps, until)
+        return batch, mix_goals(sampler.observations_after(first, to_goal), batch.observations, _CURRENT_SHARE)
 
-    def update_value(self, batch: ValueBatch) -> Metrics:
+    def update_value(self, sampled: tuple[Transitions, Tensor]) -> Metrics:
+        batch = sampled[0]
+        states, later, goals = map(self.policy.whitener, (batch.observations, batch.next_observations, sampled[1]))
         with torch.no_grad():
-            ahead = self.target.network(pair(batch.later, batch.goals))[:, 0].clamp(0, 1)
-            target = self.settings.gamma**batch.steps * torch.where(batch.arrived, 1, ahead)
-        values = self.policy.critic(pair(batch.states, batch.goals)).T
+            ahead = torch.where((later == goals).all(1), 1, self.target.network(pair(later, goals))[:, 0].clamp(0, 1))
+            target = torch.where((states == goals).all(1), 1, self.settings.gamma**batch.steps * ahead)
+        values = self.policy.critic(pair(states, goals)).T
         loss = value_loss(values, target, expectile_weights(target - values[0].detach(), self.settings.expectile))
         loss = self.descents["value"].step(loss)
-        self.target.follow(self.settings.tau, 1)
+        self.target.update(self.settings.tau)
         return {"value_loss": loss}
 
     def update_high_level(self, batch: ActorBatch) -> Metrics:
         proposed = self.policy.high_level(pair(batch.states, batch.goals))
-        log_likelihood = -0.5 * (proposed - self._offsets(batch)).square().sum(1)
+        log_likelihood = gaussian_log_likelihood(proposed, self._offsets(batch))
         advantage = self._steps_gained(batch.states, batch.subgoals, batch.goals)
         return self._regress("high_level", log_likelihood, advantage)
 
@@ -171,7 +161,7 @@ class HIQL(Agent):
         """The schedule runs once in each phase."""
         super()._setup_lr_schedule()
         schedule = self.lr_schedule
-        self.lr_schedule = lambda remaining: schedule(phase_at(self.learner.phases, 1 - remaining)[1])
+        self.lr_schedule = lambda remaining: schedule(self.learner.left_of_phase(remaining))
 
     def subgoal(self, observation: np.ndarray) -> np.ndarray:
         """The high level's proposal, for observations that are vectors."""

@@ -40,9 +40,13 @@ def interquartile_mean(values: np.ndarray | list[float], axis: int = 0) -> np.nd
 
 def summary(values: list[float]) -> tuple[float, float, float]:
     """The interquartile mean, and its 95% percentile bootstrap interval."""
-    resamples = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
-    low, high = np.quantile(interquartile_mean(resamples, 1), [0.025, 0.975], method="nearest")
-    return float(interquartile_mean(values)), float(low), float(high)
+    middle = float(interquartile_mean(values))
+    if len(set(values)) == 1:
+        return middle, middle, middle
+    low, high = stats.bootstrap(
+        [values], interquartile_mean, n_resamples=_RESAMPLES, method="percentile", rng=0
+    ).confidence_interval
+    return middle, float(low), float(high)
 
 
 def rows_of(experiment: Experiment, cells: list[Cell]) -> list[Row]:

@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import platform
-import resource
 import signal
 import sys
 import tempfile
@@ -12,22 +11,23 @@ import time
 import traceback
 from contextlib import chdir
 from importlib import metadata
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from sr_agents.bench.config.schema import Run
 from sr_agents.bench.config.user_files import unpack
-from sr_agents.common.extras import has_ogbench
+from sr_agents.common.extras import is_installed
 
-_PACKAGES = ("sr-agents", "torch", "numpy", "gymnasium", "stable-baselines3", "mujoco")
+_PACKAGES = ("sr-agents", "torch", "numpy", "gymnasium", "stable-baselines3")
 #: Imported once, not in every run, and never on a run's clock. One that is not installed is skipped.
 _PRELOADED = ["sr_agents.bench.running.measuring", "torch._dynamo", "sklearn.cluster", "ogbench.locomaze.maze"]
 
 
 def execute(run: Run, files: dict[str, bytes], seconds: float | None) -> dict[str, Any]:
     """A run's results, or its `error`. `seconds` is its budget where that comes from another run."""
-    context = multiprocessing.get_context("forkserver")
+    context: Any = multiprocessing.get_context(
+        "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
+    )
     context.set_forkserver_preload(_PRELOADED)
     receiver, sender = context.Pipe(duplex=False)
     with tempfile.TemporaryDirectory() as folder, receiver:
@@ -48,10 +48,16 @@ def execute(run: Run, files: dict[str, bytes], seconds: float | None) -> dict[st
 
 def peak_memory_gb() -> float:
     """The most memory that this process has held."""
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset / 1e9
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
-def _work(run: Run, folder: str, sender: Connection) -> None:
+def _work(run: Run, folder: str, sender: Any) -> None:
     import torch
     from threadpoolctl import threadpool_limits
 
@@ -70,7 +76,7 @@ def _work(run: Run, folder: str, sender: Connection) -> None:
         results = {"error": f"{type(error).__name__}: {error}", "traceback": traceback.format_exc()}
     results["wall_seconds"] = time.perf_counter() - start
     results["peak_memory_gb"] = peak_memory_gb()
-    packages = (*_PACKAGES, "ogbench") if has_ogbench() else _PACKAGES
+    packages = [*_PACKAGES, *(name for name in ("mujoco", "ogbench") if is_installed(name))]
     results["versions"] = {"python": platform.python_version()} | {name: metadata.version(name) for name in packages}
     gpu = torch.cuda.get_device_name() if torch.cuda.is_initialized() else None
     results["hardware"] = {"cpu": torch.cpu.get_capabilities().get("cpu_name"), "cores": os.cpu_count(), "gpu": gpu}

@@ -44,7 +44,7 @@ def take_scores(model: Any, env: EnvSpec, asked: dict[str, int], seed: int) -> S
 
 
 def env_return(model: Any, env: EnvSpec, episodes: int, seed: int) -> Scores:
-    if isinstance(model, Agent) and model._run is None and not model._can_plan(None):
+    if isinstance(model, Agent) and model._run is None and not model._active.can_plan(None, model.replay_buffer):
         # A run that never met a reward acts at random, as during training. As a failure it would drop out of the table.
         model = copy(model)
         model._run = OnlineRun(model, None)

@@ -4,6 +4,7 @@ import io
 import runpy
 import subprocess
 import sys
+import time
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from unittest.mock import patch
@@ -12,7 +13,7 @@ import numpy as np
 
 from sr_agents.bench.config.lookup import needs_ogbench
 from sr_agents.bench.speed import inputs
-from sr_agents.bench.speed.timing import Rows, beside, clock, once
+from sr_agents.bench.speed.timing import Rows, beside, once
 from sr_agents.common.names import make_env
 from sr_agents.evaluation import run_episodes
 from sr_agents.plots.switching import plot_projection, plot_switching
@@ -75,10 +76,10 @@ def starts(seed: int) -> Rows:
 
 
 def start_python(arguments: list[str]) -> tuple[float, set[str]]:
-    """The seconds that a new Python takes over `arguments`, and the modules that it imports."""
-    start = clock()
+    """The wall time that a new Python takes over `arguments`, and the modules that it imports."""
+    start = time.perf_counter()
     done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True)
-    return clock() - start, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    return time.perf_counter() - start, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
 @needs_ogbench

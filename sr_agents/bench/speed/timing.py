@@ -1,6 +1,5 @@
 """Timing calls beside their peers."""
 
-import resource
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,8 +20,7 @@ def clock() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     elif torch.get_num_threads() == 1:
-        children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime
+        return time.process_time()
     return time.perf_counter()
 
 

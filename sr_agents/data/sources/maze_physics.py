@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from sr_agents.envs.ogbench_core import maze_positions
@@ -19,8 +18,10 @@ class MazePhysics(ABC):
     """The states of a batch of episodes in `maze`, OGBench's own env, which is only read: threads may share it."""
 
     def __init__(self, maze: Any, states: Floats, rng: np.random.Generator) -> None:
+        import mujoco  # an extra
+
         self.states = states.copy()
-        self._maze, self._rng = maze, rng
+        self._maze, self._rng, self._mj_step = maze, rng, mujoco.mj_step
         self._model, self._data = maze.model, mujoco.MjData(maze.model)
         # The solver's first guess carries over from step to step, and shows in the last digits.
         self._warm_starts = np.zeros((len(states), maze.model.nv))
@@ -41,7 +42,7 @@ class MazePhysics(ABC):
     def _simulate(self, episode: int, velocity: Floats | float) -> None:
         data, positions = self._data, self.states[episode, : self._model.nq]
         data.qpos, data.qvel, data.qacc_warmstart = positions, velocity, self._warm_starts[episode]
-        mujoco.mj_step(self._model, data, self._maze.frame_skip)
+        self._mj_step(self._model, data, self._maze.frame_skip)
         positions[:], self._warm_starts[episode] = data.qpos, data.qacc_warmstart
 
 

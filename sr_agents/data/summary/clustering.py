@@ -1,9 +1,10 @@
 """Spreading centres over the ground that the data covers."""
 
+import warnings
+
 import numpy as np
 from scipy.spatial import KDTree
-
-from sr_agents.common.arrays import summed
+from threadpoolctl import threadpool_limits
 
 #: The side, in steps, of the patch that one cell should stand for.
 _PATCH = 4.0
@@ -14,7 +15,8 @@ def spread(
     points: np.ndarray, pool: np.ndarray, fewest: int, most: int, rng: np.random.Generator, rounds: int = 2
 ) -> np.ndarray:
     """About one member of `pool` for each patch that it covers, by k-means."""
-    from sklearn.cluster import kmeans_plusplus
+    from sklearn.cluster import KMeans, kmeans_plusplus
+    from sklearn.exceptions import ConvergenceWarning
 
     if not len(pool):
         return pool
@@ -23,9 +25,7 @@ def spread(
     n = max(min(max(n_patches, fewest), len(pool), most), 1)
     candidates = points[pool].astype(float)
     centres = kmeans_plusplus(candidates, n, n_local_trials=2, random_state=0)[0]
-    # Seeding favours the fringes, along walls. Lloyd's steps draw the centres in.
-    for _ in range(rounds):
-        members = summed(KDTree(centres).query(candidates)[1], np.arange(len(pool)), 1.0, (len(centres), len(pool)))
-        sizes = members.sum(axis=1)
-        centres = (members @ candidates)[sizes > 0] / sizes[sizes > 0, None]
+    # Seeding favours the outskirts, along walls. Lloyd's steps draw the centres in. Threads would sum in any order.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1, "openmp"):
+        centres = KMeans(n, init=centres, max_iter=rounds, tol=0).fit(candidates).cluster_centers_
     return pool[np.unique(KDTree(candidates).query(centres)[1])]

@@ -14,7 +14,7 @@ from sr_agents.data.summary.slow_features import JITTER, JUMP_FACTOR
 
 #: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
 _BLOCK = 2**18
-_MOST_STRETCHES = 2**18
+_MOST_SEGMENTS = 2**18
 
 
 class Motion:
@@ -31,9 +31,9 @@ class Motion:
         is_end = np.zeros(len(points), bool)
         is_end[data.next_rows[data.terminated]] = True
         self.is_end = is_end[rows]
-        self.jumps, self.moves, self.brisk = _kinds_of_step(self.path, self.linked)
+        self.jumps, self.moves, self.travels = _kinds_of_step(self.path, self.linked)
 
-    def with_edge_cells(
+    def with_boundary_cells(
         self, chosen: np.ndarray, cell: np.ndarray, fewest_ends: int, most: int, rng: np.random.Generator
     ) -> np.ndarray:
         """The centres `chosen`, then up to `most` each for ends and jumps, whose states move there in `cell`."""
@@ -57,19 +57,19 @@ class Motion:
         return np.linalg.norm(drift, axis=1) <= 0.8 * travel
 
     def travel(self, horizon: int) -> tuple[float, np.ndarray]:
-        """How far the data usually gets in `horizon` steps, and points halfway along stretches that got that far.
+        """How far the data usually gets in `horizon` steps, and points halfway along segments that got that far.
 
         It gets far if it was going somewhere, and not if it wandered or was caught on a corner.
         """
-        path, moves, unbroken = self.path, self.moves, self.brisk.copy()
+        path, moves, unbroken = self.path, self.moves, self.travels.copy()
         for later in range(min(horizon, len(path))):
             unbroken[: len(path) - later] &= moves[later:]  # the very last state is no move
         if not unbroken.any():
             return 1.0, path[:0]
         rows = np.flatnonzero(unbroken)
-        rows = rows[:: -(-len(rows) // _MOST_STRETCHES)]
+        rows = rows[:: -(-len(rows) // _MOST_SEGMENTS)]
         gaps = np.linalg.norm(path[rows + horizon] - path[rows], axis=1) + 1e-6
-        # Weighted by their lengths, the stretches of travel count even where the data mostly lingers at a goal.
+        # Weighted by their lengths, the segments of travel count even where the data mostly lingers at a goal.
         reach = float(np.quantile(gaps, 0.5, weights=gaps.astype(float), method="inverted_cdf"))
         return reach, path[rows[gaps >= reach] + horizon // 2]
 

@@ -13,29 +13,30 @@ JITTER = 0.25
 _MAX_COMPONENTS = 256
 
 
-def slow_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def slow_projection(before: np.ndarray, after: np.ndarray, k: int | None = None) -> np.ndarray:
     """The (width, k) map onto the slow coordinates of the steps `before` → `after`, both (n, width) and centred.
 
     It is scaled so that a typical step has length 1, and does not depend on how the state is rotated or scaled.
+    With no `k`, the data chooses it.
     """
     whitening = _whitening(before)
     steps = (after - before) @ whitening
-    directions = _slow_directions(steps)
+    directions = _slow_directions(steps, k)
     lengths = np.linalg.norm(steps @ directions, axis=1)
     if not lengths.any():
         return whitening @ directions
     own = lengths <= JUMP_FACTOR * np.quantile(lengths[lengths > 0], 0.99)
     # Weighted by their squares, the steps of travel count even where the data mostly rests.
     typical = np.quantile(lengths[own], 0.5, weights=lengths[own].astype(float) ** 2, method="inverted_cdf")
-    return whitening @ _slow_directions(steps[own & (lengths >= JITTER * typical)])
+    return whitening @ _slow_directions(steps[own & (lengths >= JITTER * typical)], k)
 
 
-def full_projection(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def full_projection(before: np.ndarray, after: np.ndarray, k: int | None = None) -> np.ndarray:
     """Like `slow_projection`, but onto every coordinate that is slower than noise, with equal variances."""
     whitening = _whitening(before)
     steps = (after - before) @ whitening
     squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
-    k = int(np.clip((squared_speeds < 1).sum(), 1, MAX_COORDINATES))
+    k = k or int(np.clip((squared_speeds < 1).sum(), 1, MAX_COORDINATES))
     return whitening @ directions[:, :k] / np.sqrt(max(squared_speeds[:k].sum(), 1e-9))
 
 
@@ -51,7 +52,7 @@ def _whitening(states: np.ndarray) -> np.ndarray:
     return axes[:, varying] / np.sqrt(variances[varying]) if varying.any() else axes[:, :1]
 
 
-def _slow_directions(steps: np.ndarray) -> np.ndarray:
+def _slow_directions(steps: np.ndarray, k: int | None) -> np.ndarray:
     squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
     # What never changes within an episode, such as a target's position, is no place to go.
     changing = squared_speeds > 1e-9
@@ -61,5 +62,5 @@ def _slow_directions(steps: np.ndarray) -> np.ndarray:
     slow = speeds * _SLOWNESS_SHARE <= speeds[0]
     # The short side of a long, narrow space counts too, unless it is as quick as noise.
     slow[1:2] |= speeds[1:2] < 0.5
-    k = min(int(slow.sum()), MAX_COORDINATES)
+    k = min(k or int(slow.sum()), len(speeds), MAX_COORDINATES)
     return directions[:, :k] / (speeds[:k] * np.sqrt(k))

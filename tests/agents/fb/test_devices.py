@@ -29,7 +29,7 @@ def test_sampling_and_updates_stay_on_the_device_and_never_wait_for_it(agent, se
         batch = phase.sample(sampler)
         assert all(part.device == META for part in [*batch, *phase.update(batch).values()])
     assert all(weight.grad.device == META for weight in learner.descents["measure"].weights)
-    assert all(part.device == META for part in [*policy.buffers(), *learner.modules.state_dict().values()])
+    assert all(part.device == META for part in [*policy.buffers(), *learner.target.network.state_dict().values()])
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

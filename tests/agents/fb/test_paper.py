@@ -28,7 +28,7 @@ class Rows:
     """The networks as they are now, called on one observation at a time."""
 
     def __init__(self, model):
-        self.policy, self.target = copy.deepcopy((model.policy, model.learner.target))
+        self.policy, self.target = copy.deepcopy((model.policy, model.learner.target.network))
 
     def inputs(self, observation, z):
         return torch.cat([self.policy.encoder(observation[None])[0], z])

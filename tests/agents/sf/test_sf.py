@@ -13,8 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import NatureCNN
 
 from sr_agents import SF, Dataset, Router
-from sr_agents.agents.sf.generalist import best_actions, evaluate
-from sr_agents.agents.sf.updates import sample_transitions
+from sr_agents.agents.sf.universal import best_actions, evaluate
 from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec
 
@@ -87,7 +86,7 @@ def test_returns_of_several_steps_stop_at_the_end_of_an_episode():
     steps = {"observations": [0, 1, 2, 4, 5], "next_observations": [1, 2, 3, 5, 6], "rewards": [1, 2, 4, 8, 16]}
     data = Dataset.from_arrays(actions=[0] * 5, **steps, **ends)
     sampler = Sampler(data, ActionCodec(spaces.Discrete(1)), torch.Generator().manual_seed(0))
-    start, _, *rest = sample_transitions(sampler, 100, gamma=0.5, n_steps=2)
+    start, _, *rest = sampler.transitions(sampler.indices(100), gamma=0.5, n_steps=2)[:5]
     rows = set(zip(start.tolist(), *(column.tolist() for column in rest), strict=True))
     assert rows == {(0, 2, 2, 0.25), (1, 4, 3, 0), (2, 4, 3, 0), (4, 16, 6, 0.25), (5, 16, 6, 0.5)}
 
@@ -135,18 +134,18 @@ def test_the_arguments_of_dqn_and_sac_scripts_take_effect():
     sizes = {"policy_kwargs": {"net_arch": {"pi": [5], "qf": [6]}}}
     model = SF("MlpPolicy", env, train_freq=(2, "episode"), gradient_steps=-1, **SMALL | sizes, **arguments).learn(35)
     assert model.tau == 1.0 and model.replay_buffer.size() == 35
-    specialist, target = model.policy.specialist, model.learner.specialist_target
-    assert (specialist.actor[0].out_features, specialist.critic.layers[0].out_features) == (5, 6)
-    assert target.n_updates == 20 and not torch.equal(target.network.layers[0].bias, specialist.critic.layers[0].bias)
+    actor_critic, target = model.policy.actor_critic, model.learner.critic_target
+    assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 6)
+    assert target.n_updates == 20 and not torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
     model.train_freq = (1, "step")
     model.learn(1, reset_num_timesteps=False)
-    assert target.n_updates == 21 and torch.equal(target.network.layers[0].bias, specialist.critic.layers[0].bias)
+    assert target.n_updates == 21 and torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
 
 
 @pytest.mark.parametrize("n_envs", [1, 4])
 def test_each_transition_gets_as_many_updates_with_any_number_of_envs(n_envs):
     model = SF("MlpPolicy", make_vec_env("CartPole-v1", n_envs), learning_starts=0, **SMALL).learn(64)
-    assert (model.learner.specialist_target.n_updates, model.learner.generalist_target.n_updates) == (16, 2)
+    assert (model.learner.critic_target.n_updates, model.learner.universal_target.n_updates) == (16, 2)
 
 
 @pytest.mark.parametrize(

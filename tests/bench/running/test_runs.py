@@ -289,3 +289,19 @@ def test_scrambling_hides_the_coordinates_but_not_the_way(tmp_path):
     env = {"id": "SR/pointmaze-medium-v0", "scrambled": True}
     record = measure(described(agent=agent, env=env, data=str(tmp_path / "maze.npz"), scores={"official_goals": 1}))
     assert record["scores"][""]["Official goals, %"] >= 80
+
+
+def test_a_run_needs_no_fork(configured, monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: ["spawn"])  # as on Windows
+    benchmark = configured("""
+        seeds = [0]
+        [[experiments]]
+        name = "grid"
+        envs = ["SR/Open4x4-v0"]
+        agents = ["SR"]
+        data = { collect = 2000 }
+        scores = { far_goals = 3 }
+    """)
+    (run,) = benchmark.missing()
+    assert not benchmark.run([run])
+    assert benchmark.records.read(run)["scores"][""] == {"Far goals, %": 100}

@@ -11,10 +11,12 @@ from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import Members, Partition, Stretches
+from sr_agents.agents.fb.cells.partition import Membership, Partition, Segments
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.learner import Phase
+from sr_agents.agents.policy import Rng
+from sr_agents.common.arrays import group_means
 from sr_agents.data.dataset import Dataset
 from sr_agents.networks.heads import epsilon_greedy
 from sr_agents.tasks.task import RewardTask
@@ -68,8 +70,6 @@ class GreedyReward(PaidTask):
         outcomes, gamma, every = policy.outcomes, self.measure.gamma, np.arange(self.d)
         self.going_on, self.ending = as_array(outcomes.going_on), as_array(outcomes.ending)
         tried, chances = outcomes.tried.numpy(force=True), self.going_on + self.ending
-        # Where nothing terminates a constant changes no behaviour, and it would magnify the errors of `F`.
-        self.offset = 0.0 if self.measure.terminates else float(np.median(self.paid.passing))
         on_arrival = self.paid.passing - self.offset
         paid = _transition_rewards(policy, task, chances @ self.paid.passing) - self.offset
         worst = min(paid[tried].min(), 0) / (1 - gamma)
@@ -107,8 +107,7 @@ def _transition_rewards(policy: CellPolicy, task: RewardTask, of_arrivals: np.nd
         return of_arrivals
     pairs = policy.locate(task.previous) * of_arrivals.shape[1] + policy.blueprint.actions.encode(task.actions)
     weights = task.weights * (policy.cells.find(task.previous) >= 0)
-    totals, counts = (np.bincount(pairs, each, of_arrivals.size) for each in (weights * task.rewards, weights))
-    return np.divide(totals, counts, out=of_arrivals.flatten(), where=counts > 0).reshape(of_arrivals.shape)
+    return group_means(pairs, task.rewards, weights, of_arrivals.ravel()).reshape(of_arrivals.shape)
 
 
 class GreedyGoals(Goals):
@@ -126,7 +125,7 @@ class GreedyGoals(Goals):
 def goal_visits(measure: CellMeasure, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
     """The discounted visits to each state, (n, d)."""
     first, second = (torch.from_numpy(each).to(measure.cell_times.device) for each in (states, goals))
-    return as_array(measure(Members.of_centres(first), second)[:, :-1]) / (1 - measure.gamma)
+    return as_array(measure(Membership.of_centres(first), second)[:, :-1]) / (1 - measure.gamma)
 
 
 class GreedyPolicy(CellPolicy):
@@ -143,9 +142,7 @@ class GreedyPolicy(CellPolicy):
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> CellTask:
         return GreedyReward(self, task, samples)
 
-    def act(
-        self, plan: CellTask, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: CellTask, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         here = self.locate(observations)
         # With no high level, a goal's subgoal is that goal, or the nearest state that can be reached.
         values = self._q_values(plan, here, plan.guide(here)[0] if isinstance(plan, Goals) else None)
@@ -200,7 +197,7 @@ class GreedyLearner(CellLearner):
         ids, taken = self.policy.locate(data.states), self.policy.blueprint.actions.encode(data.actions)
         self.policy.outcomes.count(ids[data.rows], taken, ids[data.next_rows], data.terminated)
 
-    def weigh(self, batch: Stretches, errors: Tensor) -> tuple[Tensor, Tensor]:
+    def weigh(self, batch: Segments, errors: Tensor) -> tuple[Tensor, Tensor]:
         measure = self.policy.measure
         greedy = self.policy.outcomes.goal_values(measure).argmax(1)[batch.start.cells[:, 0]]
         # A delay counts by the value that it loses, so that chance is averaged as values are, and not as times.

@@ -1,4 +1,4 @@
-"""TD on the measure over cells. Every stretch of data trains the values of all goals at once."""
+"""TD on the measure over cells. Every segment of data trains the values of all goals at once."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from sr_agents import losses
 from sr_agents.agents.fb.cells.networks import BARRED
-from sr_agents.agents.fb.cells.partition import Members, Partition, Stretches, Walks
+from sr_agents.agents.fb.cells.partition import CellTrajectories, Membership, Partition, Segments
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.learner import GAMMA_PER_TD_STEP
 from sr_agents.agents.learner import Learner, Metrics
@@ -30,48 +30,47 @@ class CellLearner(Learner):
     def __init__(self, policy: CellPolicy) -> None:
         super().__init__()
         self.policy, self.settings = policy, policy.settings
-        self._walks: Walks | None = None
+        self._trajectories: CellTrajectories | None = None
         #: Set while new cells are due.
         self._partition_rng: np.random.Generator | None = None
         self._learning_rate = 0.0
 
     @abstractmethod
-    def weigh(self, batch: Stretches, errors: Tensor) -> tuple[Tensor, Tensor]:
-        """How much each stretch stands for each goal's policy, and the TD errors to use. All are (n, d)."""
+    def weigh(self, batch: Segments, errors: Tensor) -> tuple[Tensor, Tensor]:
+        """How much each segment stands for each goal's policy, and the TD errors to use. All are (n, d)."""
 
     @property
     def refit_growth(self) -> float:
         """A state has no cell until a refit, so finite data gets them often."""
-        return 1.1 if self.policy.is_finite else super().refit_growth
+        return 1.1 if self.settings.partition == "states" else super().refit_growth
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         """New cells need training, so those that there are stay until an update is due."""
-        self._walks, self._partition_rng = None, rng.spawn(1)[0]
+        self._trajectories, self._partition_rng = None, rng.spawn(1)[0]
         if not self.policy.over_cells:
             self.read(data)
 
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
-        self._walks = self._partition_rng = None
+        self._trajectories = self._partition_rng = None
 
-    def read(self, data: Dataset) -> Walks:
+    def read(self, data: Dataset) -> CellTrajectories:
         policy, actions = self.policy, self.policy.blueprint.actions
         if (rng := self._partition_rng) is not None:
-            sizes = (self.settings.n_cells, self.settings.n_steps)
-            self.adopt(Partition(data, policy.embedding, actions, *sizes, rng, policy.is_finite), data)
+            self.adopt(Partition(data, policy.embedding, actions, self.settings, rng), data)
             self._partition_rng = None
-        if self._walks is None:
+        if self._trajectories is None:
             points, device = policy.embedding(data.states), policy.blueprint.device
-            self._walks = Walks(data, points, policy.cells, actions, policy.measure.n_steps, device)
-        return self._walks
+            self._trajectories = CellTrajectories(data, points, policy.cells, actions, policy.measure.n_steps, device)
+        return self._trajectories
 
     def adopt(self, partition: Partition, data: Dataset) -> None:
-        self.settings.gamma = self.settings.gamma or GAMMA_PER_TD_STEP ** (1 / partition.n_steps)
+        self.settings.choose_gamma(GAMMA_PER_TD_STEP ** (1 / partition.n_steps))
         if self.policy.set_cells(partition.cells, partition.n_steps, bool(data.terminated.any())):
             self._restart_descents()
 
     def restart(self) -> None:
         """The policy has been given other cells and weights."""
-        self._walks = self._partition_rng = None
+        self._trajectories = self._partition_rng = None
         self._restart_descents()
 
     def _restart_descents(self) -> None:
@@ -88,7 +87,7 @@ class CellLearner(Learner):
         self.restart()
         super().load_state_dict(state, strict)
 
-    def sample_steps(self, sampler: Sampler) -> tuple[Stretches, Tensor]:
+    def sample_steps(self, sampler: Sampler) -> tuple[Segments, Tensor]:
         """TD steps, and for each a goal to train the rest of `F` on."""
         walks, n, measure = self.read(sampler.data), self.settings.batch_size, self.policy.measure
         batch = walks.sample(sampler, torch.full((n,), measure.n_steps, device=sampler.device))
@@ -97,15 +96,15 @@ class CellLearner(Learner):
             goals[::8], goals[1::8] = batch.start.cells[::8, 0], batch.end.cells[1::8, 0]
         return batch, goals
 
-    def td_targets(self, batch: Stretches) -> Tensor:
-        """The time to each goal by way of each stretch, (n, d). It is the TD target of `log F·z`, in other units."""
+    def td_targets(self, batch: Segments) -> Tensor:
+        """The time to each goal by way of each segment, (n, d). It is the TD target of `log F·z`, in other units."""
         measure = self.policy.measure
         onward = measure.hitting_times(batch.end)
         onward.masked_fill_(batch.terminated[:, None] & (onward > 0), measure.longest)
         targets = (onward + batch.steps[:, None] / measure.n_steps).clamp(max=measure.longest)
         return targets.scatter_reduce_(1, batch.passed, batch.passed_at / measure.n_steps, "amin")
 
-    def update_measure(self, sampled: tuple[Stretches, Tensor]) -> Metrics:
+    def update_measure(self, sampled: tuple[Segments, Tensor]) -> Metrics:
         (batch, goals), measure = sampled, self.policy.measure
         targets, gamma, d = self.td_targets(batch), measure.gamma, measure.d
         weights, errors = self.weigh(batch, measure.times(batch.start) - targets)
@@ -115,13 +114,13 @@ class CellLearner(Learner):
             onward_reach, onward = measure.until_arrival(batch.end, goals)
             ended = functional.pad((1 - gamma) * batch.end.dense(d), (0, 1), value=gamma)
             onward = torch.where(batch.terminated[:, None] & (onward_reach < 1), ended, onward)
-            # The time of a stretch is spent in the cells that it passes.
+            # The time of a segment is spent in the cells that it passes.
             passed = (
                 torch.cat([batch.start.cells[:, :1], batch.passed[:, :-1]], 1)
                 if not measure.is_exact
                 else batch.start.cells
             )
-            spent = Members(passed, torch.full_like(passed, 1 / passed.shape[1], dtype=torch.float32)).dense(d + 1)
+            spent = Membership(passed, torch.full_like(passed, 1 / passed.shape[1], dtype=torch.float32)).dense(d + 1)
             target = spent.lerp(onward, gamma ** batch.steps[:, None]) * (logits > BARRED)
         loss = losses.cross_entropy(logits, target, weights.gather(1, goals[:, None])[:, 0] * (reach > 0))
         return {

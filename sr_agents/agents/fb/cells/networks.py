@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.fb.cells.partition import Members
+from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.parts.cells import Cells
 
 #: Logits must travel some tens of nats in a few hundred updates, at a learning rate that suits an MLP.
@@ -25,7 +25,7 @@ BARRED = -1e9
 type Pay = Callable[[Tensor, Tensor], Tensor]
 
 
-def _rows(table: Tensor, states: Members) -> Tensor:
+def _rows(table: Tensor, states: Membership) -> Tensor:
     """`B(s) @ table`."""
     return functional.embedding_bag(states.cells, table, per_sample_weights=states.shares, mode="sum")
 
@@ -67,7 +67,7 @@ class CellMeasure(nn.Module):
     def inherit(self, old: CellMeasure, origins: Tensor, is_new: Tensor) -> None:
         """Start each cell from the weights of its cell `origins` in `old`. No way leads to new ground yet."""
         columns = functional.pad(origins, (0, 1), value=old.d)
-        times = old.times(Members.of_centres(origins))[:, origins]
+        times = old.times(Membership.of_centres(origins))[:, origins]
         rescaled = (times * old.n_steps / self.n_steps).clamp(1, self.longest)
         self.cell_times = torch.where(old.reaches(times) & ~is_new & ~is_new[:, None], rescaled, self.longest)
         for name in ("way_from", "way_to", "way_back"):
@@ -77,11 +77,11 @@ class CellMeasure(nn.Module):
         """The time from each cell to each, (d, d)."""
         return self.cell_times * self.others
 
-    def times(self, states: Members) -> Tensor:
+    def times(self, states: Membership) -> Tensor:
         """The time to each cell, (n, d). From a finite state to itself, it is the time to come back."""
         return _rows(self.cell_times if self.is_exact else self.table(), states)
 
-    def regress(self, states: Members, targets: Tensor, errors: Tensor, weights: Tensor, rate: float) -> None:
+    def regress(self, states: Membership, targets: Tensor, errors: Tensor, weights: Tensor, rate: float) -> None:
         """A step of linear TD towards `targets`, which the times exceed by `errors`. All three are (n, d)."""
         cells, shares = states.cells.flatten(), states.shares.flatten()
         counts = shares.new_zeros(self.d).index_add_(0, cells, shares).clamp(min=max(len(errors) / self.d, 1))
@@ -97,7 +97,7 @@ class CellMeasure(nn.Module):
             soonest = self.cell_times.scatter_reduce(0, states.cells.expand_as(found), found, "amin")
             self.cell_times.copy_(torch.where(is_unreached, soonest, self.cell_times))
 
-    def hitting_times(self, states: Members) -> Tensor:
+    def hitting_times(self, states: Membership) -> Tensor:
         """`times`, but 0 from a state to itself."""
         return _rows(self.table(), states)
 
@@ -113,7 +113,7 @@ class CellMeasure(nn.Module):
             return torch.where(self.terminal, 1 - self.gamma, 1.0)
         return (1 - self.gamma) / (1 - self.discount(self.cell_times.diagonal().clamp(min=1)))
 
-    def way(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
+    def way(self, states: Membership, goals: Tensor) -> tuple[Tensor, Tensor]:
         """`E[γ^H]` (n,), and the logits (n, d + 1) of where the time until then goes.
 
         A cell is on the way if passing it is no detour, and the weights learn what that rule misses. From a finite goal
@@ -130,30 +130,30 @@ class CellMeasure(nn.Module):
         logits = logits.masked_fill(barred, BARRED).scatter(1, goals[:, None], 2 * BARRED)
         return self.discount(to_goal[:, 0]), logits
 
-    def until_arrival(self, states: Members, goals: Tensor) -> tuple[Tensor, Tensor]:
+    def until_arrival(self, states: Membership, goals: Tensor) -> tuple[Tensor, Tensor]:
         """`E[γ^H]` (n, 1), and the part of `F` that comes before `H`, (n, d + 1)."""
         reach, logits = self.way(states, goals)
         return reach[:, None], (1 - reach[:, None]) * _shares(logits)
 
-    def forward(self, states: Members, goals: Tensor) -> Tensor:
+    def forward(self, states: Membership, goals: Tensor) -> Tensor:
         """(n, d + 1)."""
         reach, before = self.until_arrival(states, goals)
         stay = self.stay()[goals, None]
         if self.is_exact:
-            after = (1 - stay) * _shares(self.way(Members.of_centres(goals), goals)[1])
+            after = (1 - stay) * _shares(self.way(Membership.of_centres(goals), goals)[1])
         else:
             after = functional.pad(1 - stay, (self.d, 0))
         return before + reach * after.scatter(1, goals[:, None], stay)
 
-    def reach(self, states: Members, subgoals: Tensor) -> Tensor:
+    def reach(self, states: Membership, subgoals: Tensor) -> Tensor:
         """`E[γ^H]`, which is the ratio in `formulas.reach_discount`, (n,)."""
         return self.discount(self.hitting_times(states).gather(1, subgoals[:, None])[:, 0])
 
     def switching_terms(
-        self, states: Members, subgoals: Tensor, goals: Tensor, onward_goals: Tensor, pay: Pay
+        self, states: Membership, subgoals: Tensor, goals: Tensor, onward_goals: Tensor, pay: Pay
     ) -> dict[str, Tensor]:
         """The arguments of `formulas.switching_advantage`. The task's policy has `goals`, and then `onward_goals`."""
-        there = Members.of_centres(subgoals)
+        there = Membership.of_centres(subgoals)
         return {
             "seeking_from_state": pay(self(states, subgoals), subgoals),
             "seeking_from_subgoal": pay(self(there, subgoals), subgoals),
@@ -173,7 +173,7 @@ class HighLevel(nn.Module):
     def inherit(self, old: HighLevel, origins: Tensor, is_new: Tensor) -> None:
         self.logits.data, self.value_weight.data = old.logits.data[origins][:, origins], old.value_weight.data
 
-    def forward(self, measure: CellMeasure, states: Members, goals: Tensor) -> Tensor:
+    def forward(self, measure: CellMeasure, states: Membership, goals: Tensor) -> Tensor:
         """Logits, (n, d). The state's own cell is never a subgoal: staying put has the best advantage there is."""
         onward = measure.table().T[goals]
         here = (onward.gather(1, states.cells) * states.shares).sum(1, keepdim=True)

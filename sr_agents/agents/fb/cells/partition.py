@@ -7,6 +7,7 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import Embedding
 from sr_agents.data.batches import Sampler
@@ -22,18 +23,18 @@ _FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
 _CELLS_PER_PATCH = 0.6
 _LONGEST_TD_STEP, _ROOMY_TD_STEP = 16, 12
 _N_MEMBERS, _SHARPNESS = 4, 1.3
-#: A stretch that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
+#: A segment that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
 _LEAST_TRAVEL = 0.4
 
 
-class Members(NamedTuple):
+class Membership(NamedTuple):
     """The entries of `B` that are not zero: each state's cells, nearest first, and their shares, both (n, m)."""
 
     cells: Tensor
     shares: Tensor
 
     @classmethod
-    def of_centres(cls, cells: Tensor) -> Members:
+    def of_centres(cls, cells: Tensor) -> Membership:
         return cls(cells[:, None], torch.ones(len(cells), 1, device=cells.device))
 
     def dense(self, d: int) -> Tensor:
@@ -42,7 +43,7 @@ class Members(NamedTuple):
 
 
 def members_of(cells: Cells, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The arrays of `Members`."""
+    """The arrays of `Membership`."""
     if cells.is_exact:
         return cells.locate(observations, points)[:, None], np.ones((len(points), 1), np.float32)
     gaps, nearest = cells.around(points, _N_MEMBERS)
@@ -62,7 +63,7 @@ def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionC
     if has_finite_states(data, actions, len(data.states)):
         return False
     embedding = Embedding(Whitener(observations))
-    found = Partition(data, embedding, actions, _FEWEST_CELLS, None, np.random.default_rng(0))
+    found = Partition(data, embedding, actions, LatentSettings(latent_dim=_FEWEST_CELLS), np.random.default_rng(0))
     cells, points = found.cells, embedding(data.states)
     # A body that coasts needs a space that is wide beside its stopping distance.
     has_room = found.n_steps >= _ROOMY_TD_STEP or coasting_share(data, points, actions, cells.nearest) < 0.5
@@ -85,23 +86,23 @@ class Partition:
         data: Dataset,
         embedding: Embedding,
         actions: ActionCodec,
-        n_cells: int | None,
-        n_steps: int | None,
+        settings: LatentSettings,
         rng: np.random.Generator,
-        is_finite: bool = False,
     ) -> None:
         """It also fits `embedding`."""
         before, after = embedding.whitened_steps(data, rng)
-        embedding.set_projection(slow_projection(before, after).astype(np.float32), before)
-        if is_finite:
+        embedding.set_projection(
+            slow_projection(before, after, settings.given("n_coordinates")).astype(np.float32), before
+        )
+        if settings.partition == "states":
             states = distinct_rows(data.states)
             self.cells, self.n_steps, self.coasting = _exact_cells(data, states, embedding(states)), 1, 0.0
             return
         points = embedding(data.states)
         motion, self.coasting = Motion(data, points), coasting_share(data, points, actions)
         extent = float(np.sqrt(points[:: len(points) // 100_000 + 1].var(0).sum()))
-        self.n_steps = n_steps or int(np.clip(round(extent / 2), 1, _LONGEST_TD_STEP))
-        self.cells = _patches(data, motion, n_cells, self.n_steps, rng)
+        self.n_steps = settings.given("n_steps") or int(np.clip(round(extent / 2), 1, _LONGEST_TD_STEP))
+        self.cells = _patches(data, motion, settings.given("latent_dim"), self.n_steps, rng)
 
 
 def _exact_cells(data: Dataset, states: np.ndarray, points: np.ndarray) -> Cells:
@@ -114,7 +115,7 @@ def _exact_cells(data: Dataset, states: np.ndarray, points: np.ndarray) -> Cells
 
 def _patches(data: Dataset, motion: Motion, n_cells: int | None, n_steps: int, rng: np.random.Generator) -> Cells:
     path, look_ahead = motion.path, motion.travel(n_steps)[0]
-    pool = np.flatnonzero(motion.brisk)
+    pool = np.flatnonzero(motion.travels)
     drawn = path[pool[:: len(pool) // 100_000 + 1]]
     if n_cells is None:
         wanted = _CELLS_PER_PATCH * len(np.unique(np.floor(drawn / look_ahead), axis=0))
@@ -122,17 +123,17 @@ def _patches(data: Dataset, motion: Motion, n_cells: int | None, n_steps: int, r
     chosen = spread(path, pool, n_cells, n_cells, rng, rounds=20)
     gaps, cell = KDTree(path[chosen]).query(path)
     spacing = max(2 * float(np.median(gaps[pool])), 1.0)
-    chosen = motion.with_edge_cells(chosen, cell, 1, len(chosen) // 8 + 4, rng)
+    chosen = motion.with_boundary_cells(chosen, cell, 1, len(chosen) // 8 + 4, rng)
     terminal = motion.is_end[chosen]
     flags = (terminal, motion.jumps[chosen], motion.holdable(cell, len(chosen)) | terminal)
     return Cells(data.states[motion.rows[chosen]], path[chosen], *flags, look_ahead=look_ahead, spacing=spacing)
 
 
-class Stretches(NamedTuple):
-    """A batch of stretches of the data. None runs past a termination or into a jump, and a jump is one by itself."""
+class Segments(NamedTuple):
+    """A batch of segments of the data. None runs past a termination or into a jump, and a jump is one by itself."""
 
-    start: Members
-    end: Members
+    start: Membership
+    end: Membership
     #: How many transitions each has, whether the last one terminates, and whether it is a jump.
     steps: Tensor
     terminated: Tensor
@@ -144,7 +145,7 @@ class Stretches(NamedTuple):
     actions: Tensor
 
 
-class Walks:
+class CellTrajectories:
     """`B` of every state of the data, in time order, on the device that trains."""
 
     def __init__(
@@ -157,7 +158,7 @@ class Walks:
         if cells.is_exact:
             taken[motion.linked] = actions.encode(data.actions[data.time_order()])
         else:
-            for members, own in ((motion.is_end, cells.terminal), (jumps, cells.brink)):
+            for members, own in ((motion.is_end, cells.terminal), (jumps, cells.jumps)):
                 if members.any() and own.any():
                     nearest[members] = np.flatnonzero(own)[KDTree(cells.points[own]).query(path[members])[1], None]
         halts = np.flatnonzero(~motion.linked | jumps)
@@ -180,17 +181,17 @@ class Walks:
             torch.from_numpy(column).to(device) for column in columns
         )
 
-    def sample(self, sampler: Sampler, steps: Tensor) -> Stretches:
-        """A stretch of up to each of `steps`, from cells drawn about evenly."""
+    def sample(self, sampler: Sampler, steps: Tensor) -> Segments:
+        """A segment of up to each of `steps`, from cells drawn about evenly."""
         first = self._starts[sampler.below(len(self._starts), len(steps))]
         last, (is_end, jumps, actions) = torch.minimum(first + steps, self._last[first]), self._others
-        start, end = (Members(self._cells[places], self._shares[places]) for places in (first, last))
+        start, end = (Membership(self._cells[places], self._shares[places]) for places in (first, last))
         taken = last - first
         passed_at = 1 + (taken[:, None] - 1) * torch.arange(1, 5, device=taken.device) // 4
         passed = self._cells[first[:, None] + passed_at, 0]
-        return Stretches(start, end, taken, is_end[last], jumps[first], passed, passed_at, actions[first])
+        return Segments(start, end, taken, is_end[last], jumps[first], passed, passed_at, actions[first])
 
 
 def _traffic(kinds: np.ndarray, d: int) -> np.ndarray:
-    """How many stretches are of each one's kind, in units of the mean number for one of `d` cells."""
+    """How many segments are of each one's kind, in units of the mean number for one of `d` cells."""
     return np.bincount(kinds)[kinds] * d / len(kinds)

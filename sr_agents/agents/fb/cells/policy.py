@@ -8,26 +8,24 @@ import numpy as np
 from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import Members, members_of
+from sr_agents.agents.fb.cells.partition import Membership, members_of
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.fb.settings import MAX_CELLS, LatentSettings
 from sr_agents.agents.parts.cell_rewards import CellRewards, cell_rewards
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import EmbeddingPolicy
 from sr_agents.agents.policy import Blueprint
-from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, PREFERS_TO_END, no_way
+from sr_agents.tasks.concerns import OUTSIDE, PREFERS_TO_END, no_way
 from sr_agents.tasks.task import RewardTask
 
 
 class CellPolicy(EmbeddingPolicy[CellTask]):
     judges_goals = True
     cells: Cells
-    #: Whether each state is to have a cell.
-    is_finite = False
+    settings: LatentSettings
 
     def __init__(self, blueprint: Blueprint, settings: LatentSettings) -> None:
         super().__init__(blueprint, settings)
-        self.settings = settings
         #: The networks with a row for each cell. There are none until the first data.
         self.over_cells = nn.ModuleDict()
 
@@ -58,9 +56,10 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         return True
 
     def _build_over_cells(self, n_steps: int, terminates: bool) -> None:
-        self.is_finite = self.cells.is_exact
-        if self.settings.n_cells is None:
-            self.settings.latent_dim = int(np.clip(len(self.cells), 3, MAX_CELLS))
+        self.settings.partition = "states" if self.cells.is_exact else "patches"
+        self.settings.choose("latent_dim", int(np.clip(len(self.cells), 3, MAX_CELLS)))
+        self.settings.choose("n_coordinates", self.cells.points.shape[1])
+        self.settings.choose("n_steps", n_steps)
         networks = {
             "measure": CellMeasure(self.cells, self.settings.gamma, n_steps, terminates)
         } | self.networks_beside_the_measure()
@@ -89,10 +88,8 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
             if cells.is_outside(plan.goals, plan.points).any() or self._is_between_samples(plan, samples):
                 return [f"The goal {OUTSIDE}"]
             what, end = "goal", plan.ends[0]
-        cut_off = float(np.mean(~plan.reachable[~cells.is_edge, end]))
-        if cut_off <= MOST_CUT_OFF:
-            return []
-        return [f"{no_way(cut_off, what, plan.measure.terminates)} Very short training has the same effect."]
+        concerns = no_way(~plan.reachable[~cells.is_boundary, end], what, plan.measure.terminates)
+        return [f"{concern} Very short training has the same effect." for concern in concerns]
 
     def _is_between_samples(self, plan: Goals, samples: RewardTask) -> bool:
         """A patch is too coarse to show that a goal lies in a wall."""
@@ -106,8 +103,8 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
             return found
         return self.cells.locate(observations, self.embedding(observations))
 
-    def members(self, observations: np.ndarray) -> Members:
-        return Members(*map(self.tensor, members_of(self.cells, observations, self.embedding(observations))))
+    def members(self, observations: np.ndarray) -> Membership:
+        return Membership(*map(self.tensor, members_of(self.cells, observations, self.embedding(observations))))
 
     def features(self, observations: np.ndarray) -> np.ndarray:
         """`B`, (n, d)."""
@@ -126,7 +123,7 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         super().set_tables(tables)
         if tables:
             n_steps, terminates, gamma = (tables.pop(name).item() for name in ("n_steps", "terminates", "gamma"))
-            self.settings.gamma = self.settings.gamma or gamma
+            self.settings.choose_gamma(gamma)
             self.cells = Cells.from_tables(tables, self.blueprint.observations.layout)
             self._build_over_cells(n_steps, terminates)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
-from sr_agents.agents.fb.cells.partition import Members
+from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.fb.cells.tasks import Memo, PaidTask
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
@@ -23,8 +23,6 @@ class Reward(PaidTask):
     def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
         super().__init__(cells, measure, high_level, paid)
         usual = float(np.median(paid.passing))
-        # Where nothing terminates a constant changes no behaviour, and in float32 it would drown the rest.
-        self.offset = 0.0 if measure.terminates else usual
         self._usual = usual - self.offset
         self._passing = self.tensor(np.r_[paid.passing - self.offset, 0].astype(np.float32))
         self._holding = self.tensor((paid.holding - self.offset).astype(np.float32))
@@ -47,18 +45,18 @@ class Reward(PaidTask):
     @cached_property
     def _at_rest(self) -> Tensor:
         """The penalties of each goal's policy, from that goal on."""
-        return self.measure(Members.of_centres(self._every), self._every) @ self._penalties
+        return self.measure(Membership.of_centres(self._every), self._every) @ self._penalties
 
     def _find_onward(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From every cell: the share of the future spent at `goal`, and the penalties on the way."""
-        forward = self.measure(Members.of_centres(self._every), self.tensor(goal).expand(self.d))
+        forward = self.measure(Membership.of_centres(self._every), self.tensor(goal).expand(self.d))
         at_goal = forward[:, goal.item()]
         on_the_way = forward @ self._penalties - at_goal * self._penalties[goal.item()]
         return at_goal.numpy(force=True)[None], on_the_way.numpy(force=True)[None]
 
     def _find_targets(self, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         here, measure = cell.item(), self.measure
-        forward = measure(Members.of_centres(self.tensor(cell).expand(self.d)), self._every)
+        forward = measure(Membership.of_centres(self.tensor(cell).expand(self.d)), self._every)
         at_goal, holding = forward.diagonal(), self._holding
         # A goal gets no credit for better cells beside it, where ties decide whether its policy really goes.
         caps = torch.where(measure.terminal, torch.inf, holding.maximum(holding.new_tensor(self._usual)))
@@ -68,7 +66,7 @@ class Reward(PaidTask):
         values, penalties = values.numpy(force=True), (forward @ self._penalties).numpy(force=True)
         # A goal is held at its best spot, so no detour saves the penalties of its own cell.
         on_the_way = penalties - (at_goal * self._penalties[:-1]).numpy(force=True)
-        values[~self.reachable[here] | self.cells.brink] = -np.inf
+        values[~self.reachable[here] | self.cells.jumps] = -np.inf
         best = end = first = int(values.argmax())
         if self.high_level is not None and self._penalties.any():
             most = values[best]
@@ -92,5 +90,5 @@ class Reward(PaidTask):
         )
         # No switch reaches the goal sooner than the goal's own policy, whatever the errors of `F` say.
         delay = (at_goal[here] - reach * at_goal).clip(0) * abs(float(self._holding[goal]) - self._usual)
-        usable = self.reachable[here] & self.reachable[:, goal] & ~self.cells.is_edge & (np.arange(self.d) != here)
+        usable = self.reachable[here] & self.reachable[:, goal] & ~self.cells.is_boundary & (np.arange(self.d) != here)
         return np.where(usable, saved - delay, -np.inf)

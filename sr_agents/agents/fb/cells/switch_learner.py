@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sr_agents import formulas, losses
 from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
-from sr_agents.agents.fb.cells.partition import Partition, Stretches
+from sr_agents.agents.fb.cells.partition import Partition, Segments
 from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.learner import Metrics, Phase
@@ -60,9 +60,10 @@ class CellSwitchLearner(CellLearner):
 
     def _count_low_level_updates(self, data: Dataset) -> None:
         policy, settings = self.policy, self.settings
-        self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES if policy.is_finite else policy.steering_budget(data)
-        if "high_level_share" in settings.left_to_data:
-            settings.high_level_share = _HIGH_LEVEL_UPDATES / self._budget
+        self._low_level_updates = (
+            _FINITE_LOW_LEVEL_UPDATES if settings.partition == "states" else policy.steering_budget(data)
+        )
+        settings.choose("high_level_share", _HIGH_LEVEL_UPDATES / self._budget)
 
     @property
     def _budget(self) -> int:
@@ -78,21 +79,21 @@ class CellSwitchLearner(CellLearner):
 
     # Stage 1
 
-    def weigh(self, batch: Stretches, errors: Tensor) -> tuple[Tensor, Tensor]:
+    def weigh(self, batch: Segments, errors: Tensor) -> tuple[Tensor, Tensor]:
         self.policy.high_level_ready &= not self.offline and self.settings.high_level == "learned"
         # A jump is chance, not choice, so its errors count alike on both sides, and in full.
         is_choice = ~batch.by_chance[:, None]
         weights = torch.where(is_choice, losses.expectile_weights(errors, self.settings.expectile), 0.5)
         return weights, torch.where(is_choice, errors.clamp(min=-_LARGEST_DELAY), errors)
 
-    def sample_actions(self, sampler: Sampler) -> Stretches | SteeringBatch:
+    def sample_actions(self, sampler: Sampler) -> Segments | SteeringBatch:
         self.read(sampler.data)
         measure = self.policy.measure
         if measure.is_exact:
             return self.sample_steps(sampler)[0]
         return self.policy.steering_batch(sampler, self.settings.batch_size, measure.n_steps)
 
-    def update_low_level(self, batch: Stretches | SteeringBatch) -> Metrics:
+    def update_low_level(self, batch: Segments | SteeringBatch) -> Metrics:
         policy, temperature = self.policy, self.settings.low_temperature
         if isinstance(batch, SteeringBatch):
             policy.trained_guidance = 1.0 if policy.low_level.discrete else 1 + self.settings.guidance
@@ -107,15 +108,15 @@ class CellSwitchLearner(CellLearner):
 
     # Stage 2
 
-    def sample_subgoals(self, sampler: Sampler) -> tuple[Stretches, Tensor]:
-        """Stretches that end in a subgoal, and a goal for each."""
+    def sample_subgoals(self, sampler: Sampler) -> tuple[Segments, Tensor]:
+        """Segments that end in a subgoal, and a goal for each."""
         walks = self.read(sampler.data)
         settings, measure = self.settings, self.policy.measure
         mean = measure.n_steps * (settings.subgoal_steps or 1 / (1 - settings.gamma))
         steps = (mean * (0.5 + sampler.uniform(settings.batch_size))).round().long().clamp(min=1)
         return walks.sample(sampler, steps), sampler.below(measure.d, len(steps))
 
-    def update_high_level(self, sampled: tuple[Stretches, Tensor]) -> Metrics:
+    def update_high_level(self, sampled: tuple[Segments, Tensor]) -> Metrics:
         (batch, goals), policy, settings, measure = sampled, self.policy, self.settings, self.policy.measure
         subgoals = batch.end.cells[:, 0]
         with torch.no_grad():

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, FiniteLowLevel, HighLevel
-from sr_agents.agents.fb.cells.partition import Members
+from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.rewards import Reward
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals
@@ -15,13 +15,13 @@ from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.following import MEMORY_SIZE, follow
 from sr_agents.agents.parts.low_level import SteeringPolicy
+from sr_agents.agents.policy import Rng
 from sr_agents.tasks.task import RewardTask
-
-_SAVED = ("high_level_ready", "trained_guidance")
 
 
 class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
     memory_size = MEMORY_SIZE
+    saved = ("high_level_ready", "trained_guidance")
     settings: FBPiSwitchSettings
     #: Whether the high level has been trained since `F` last changed.
     high_level_ready = False
@@ -39,9 +39,7 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> CellTask:
         return Reward(*self.parts(), self.paid_by(task, samples))
 
-    def act(
-        self, plan: CellTask, observations: np.ndarray, memory: np.ndarray, rng: np.random.Generator | None
-    ) -> np.ndarray:
+    def act(self, plan: CellTask, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         cells = plan.cells
         if cells.is_exact:
             here = self.locate(observations)
@@ -60,7 +58,7 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
         if np.count_nonzero(is_final):
             cells, gaps = plan.cells, spots - points
             is_near = np.vecdot(gaps, gaps) < cells.spacing**2
-            is_final &= ((here == ends) | is_near | (plan.high_level is None)) & ~cells.is_edge[ends]
+            is_final &= ((here == ends) | is_near | (plan.high_level is None)) & ~cells.is_boundary[ends]
             np.copyto(aims, spots, where=is_final[:, None])
         return subgoals, aims, is_final
 
@@ -75,7 +73,7 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
         ends, first = map(self.tensor, plan.targets(states.cells[:, 0].numpy(force=True))[:2])
         forward = measure(states, first)
         if (first != ends).any():
-            there = Members.of_centres(first)
+            there = Membership.of_centres(first)
             forward = formulas.switching_measure(
                 seeking_from_state=forward,
                 seeking_from_subgoal=measure(there, first),
@@ -92,10 +90,7 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
 
     def subgoal(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
         subgoals, _, ends, _ = plan.guide(self.locate(observations))
-        shown = plan.cells.observations[subgoals]
-        if isinstance(plan, Goals):
-            shown[subgoals == ends] = np.broadcast_to(plan.goals, shown.shape)[subgoals == ends]
-        return shown
+        return plan.cells.as_observations(subgoals, plan.goals if isinstance(plan, Goals) else None, subgoals == ends)
 
     def switching_terms_of(
         self, plan: CellTask, observations: np.ndarray, subgoals: np.ndarray
@@ -106,10 +101,3 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
             states, there, goals, onward, lambda *given: plan.pay(*given) / (1 - measure.gamma)
         )
         return {name: as_array(term) for name, term in terms.items()}
-
-    def tables(self) -> dict[str, np.ndarray]:
-        return super().tables() | {name: np.array(getattr(self, name)) for name in _SAVED}
-
-    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        vars(self).update({name: tables.pop(name).item() for name in _SAVED if name in tables})
-        super().set_tables(tables)

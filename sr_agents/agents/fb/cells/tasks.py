@@ -12,9 +12,10 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
-from sr_agents.agents.fb.cells.partition import Members
+from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
+from sr_agents.tasks.rewards import baseline_of
 
 #: A mode of the high level is those of its likeliest cells that lie in one direction, up to this cosine.
 _N_LIKELIEST, _MODE_COSINE = 8, 0.7
@@ -66,7 +67,7 @@ class CellTask:
         raise NotImplementedError
 
     def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """The task's reward for passing each state, given the arrays of its `Members`."""
+        """The task's reward for passing each state, given the arrays of its `Membership`."""
         raise NotImplementedError
 
     def guide(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -80,7 +81,7 @@ class CellTask:
         goals = self._nearest_reachable(here, goals)
         subgoals, aims = goals, cells.points[goals]
         if self.high_level is not None:
-            logits = self.high_level(self.measure, Members.of_centres(self.tensor(here)), self.tensor(goals))
+            logits = self.high_level(self.measure, Membership.of_centres(self.tensor(here)), self.tensor(goals))
             chances = logits.softmax(1).numpy(force=True)
             useful = chances * self._is_useful(chances, here, goals)
             if cells.is_exact:
@@ -89,7 +90,7 @@ class CellTask:
                 subgoals, aims = _likeliest_mode(chances, useful, cells, here)
             arrived = (here == goals) | (subgoals == goals)
             subgoals, aims = np.where(arrived, goals, subgoals), np.where(arrived[:, None], cells.points[goals], aims)
-        return subgoals, cells.past_edges(subgoals, aims, cells.points[here]).astype(np.float32)
+        return subgoals, cells.past_boundaries(subgoals, aims, cells.points[here]).astype(np.float32)
 
     def _is_useful(self, chances: np.ndarray, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """(n, d) false for the subgoals that gain little value beside the best of the likely ones.
@@ -112,7 +113,7 @@ class CellTask:
     def _nearest_reachable(self, here: np.ndarray, goals: np.ndarray) -> np.ndarray:
         cells, cut_off, goals = self.cells, ~self.reachable[here, goals], goals.copy()
         gaps = cdist(cells.points[goals[cut_off]], cells.points)
-        goals[cut_off] = np.where(self.reachable[here[cut_off]] & ~cells.is_edge, gaps, np.inf).argmin(1)
+        goals[cut_off] = np.where(self.reachable[here[cut_off]] & ~cells.is_boundary, gaps, np.inf).argmin(1)
         return goals
 
 
@@ -125,10 +126,10 @@ def _likeliest_mode(
     """
     rows, likeliest = np.arange(len(here))[:, None], np.argsort(-chances - useful, 1)[:, :_N_LIKELIEST]
     chances, useful = chances[rows, likeliest], useful[rows, likeliest]
-    points, is_edge = cells.points[likeliest], cells.is_edge[likeliest]
+    points, is_boundary = cells.points[likeliest], cells.is_boundary[likeliest]
     offsets = points - cells.points[here, None]
     directions = offsets / np.linalg.norm(offsets, axis=2, keepdims=True).clip(1e-6)
-    modes = (directions @ directions.mT > _MODE_COSINE) & (is_edge[:, None] == is_edge[..., None])
+    modes = (directions @ directions.mT > _MODE_COSINE) & (is_boundary[:, None] == is_boundary[..., None])
     members = modes[rows[:, 0], (np.matvec(modes, useful) * (useful > 0)).argmax(1)]
     shares = chances * members / np.vecdot(chances, members)[:, None].clip(1e-30)
     return likeliest[rows[:, 0], (useful * members).argmax(1)], np.vecmat(shares, points)
@@ -159,7 +160,7 @@ class PaidTask(CellTask):
 
     def __init__(self, cells: Cells, measure: CellMeasure, high_level: HighLevel | None, paid: CellRewards) -> None:
         super().__init__(cells, measure, high_level)
-        self.paid = paid
+        self.paid, self.offset = paid, baseline_of(paid.passing, measure.terminates)
 
     def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return np.vecdot(self.paid.passing[cells], shares)

@@ -46,7 +46,7 @@ def evaluate(coefficients: Tensor, actions: Tensor, codec: ActionCodec) -> Tenso
     return constant + (actions * (slope + actions * curvature)).sum(1)
 
 
-class Generalist(nn.Module):
+class UniversalSF(nn.Module):
     """`of_states(s) @ of_tasks(z, w)` are the coefficients of `ψ(s, ·, z)·w`, under the best policy for the task `z`.
 
     `z` and `w` have one more entry than φ. If that is 0 in `z`, the task is the reward `φ·z`. If it is 1, the task is

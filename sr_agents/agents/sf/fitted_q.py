@@ -10,9 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from sr_agents.agents.sf.generalist import action_terms, best_actions, evaluate, n_action_terms
+from sr_agents.agents.sf.universal import action_terms, best_actions, evaluate, n_action_terms
 from sr_agents.data.codec import ActionCodec
-from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.tasks.task import RewardTask
 
 _MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
@@ -22,17 +21,22 @@ _RIDGES, _FINITE_RIDGES = (1e-5, 1e-4), (1e-8, 1e-8)
 _CAUTION = 3.0
 
 
-class Sweeper:
+class FittedQIteration:
     """Its results are matrices (basis size, 1 + terms, ...), so that `basis(s) @ result` are `coefficients`."""
 
     def __init__(
-        self, hidden: Callable[[np.ndarray], np.ndarray], samples: RewardTask, codec: ActionCodec, gamma: float
+        self,
+        hidden: Callable[[np.ndarray], np.ndarray],
+        samples: RewardTask,
+        codec: ActionCodec,
+        gamma: float,
+        finite: bool,
     ) -> None:
         assert samples.previous is not None and samples.actions is not None and samples.terminated is not None
         self._hidden, self._codec, self._gamma = hidden, codec, gamma
         self._size = max(_MAX_UNKNOWNS // (1 + n_action_terms(codec)), 2)
         real = np.flatnonzero(samples.weights)
-        #: Which of the samples are swept, and the observations that they arrive in.
+        #: Which of the samples are fitted, and the observations that they arrive in.
         self.rows = rows = real[np.linspace(0, len(real) - 1, min(len(real), _MAX_TRANSITIONS)).astype(int)]
         self.arrivals = samples.observations[rows]
         ends = (samples.previous[rows], self.arrivals)
@@ -41,7 +45,6 @@ class Sweeper:
         self._shares = torch.tensor(samples.weights[rows] / samples.weights[rows].sum())
         self._discounts = torch.tensor(gamma * (1 - samples.terminated[rows].astype(float)))
         inputs = self._inputs(self._here, self._terms)
-        finite = distinct_states(self.arrivals) is not None
         shared, rest = _FINITE_RIDGES if finite else _RIDGES
         ridges = torch.tensor([shared] + [rest] * n_action_terms(codec)).repeat_interleave(self._here.shape[1])
         self._gram = inputs.T * self._shares @ inputs + ridges.diag()

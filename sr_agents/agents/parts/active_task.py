@@ -1,0 +1,93 @@
+"""The task that an agent is set to, and the plans that are kept for it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from sr_agents.agents.parts.support import Support, Verdict
+from sr_agents.agents.policy import Policy, Rng
+from sr_agents.data.dataset import Dataset
+from sr_agents.tasks.requests import TaskRequest
+from sr_agents.tasks.task import GoalTask, RewardTask, Task
+
+
+class ActiveTask:
+    """Every method's `data` is the replay buffer, which is searched for a reward that the samples miss."""
+
+    policy: Policy
+
+    def __init__(self) -> None:
+        self.request = TaskRequest()
+        #: States that stand for the training data, with its rewards. None before training.
+        self.samples: RewardTask | None = None
+        self._support: Support | None = None
+        #: The task's plan, what the data says of its goal, and the plan for where that is out of reach.
+        self._plans: tuple[Any, Verdict | None, Any] | None = None
+        #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
+        self._goal_plan: tuple[bytes, Any] | None = None
+
+    def forget_plans(self) -> None:
+        self._plans = self._goal_plan = None
+        self.policy.forget_plans()
+
+    def restart(self, samples: RewardTask | None, request: TaskRequest) -> None:
+        self.samples, self.request, self._support = samples, request, None
+        self.forget_plans()
+
+    def trained_samples(self) -> RewardTask:
+        if self.samples is None:
+            raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
+        return self.samples
+
+    def task(self, data: Dataset) -> Task | None:
+        if self.samples is not None:
+            self.request = self.request.labelled(self.samples, data, self.policy.blueprint.observations)
+        return self.request.task
+
+    def adopt(self, request: TaskRequest, data: Dataset) -> None:
+        """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
+        plans = None
+        if self.samples is not None:
+            request = request.labelled(self.samples, data, self.policy.blueprint.observations).checked(data)
+            if request.task is not None:
+                plan, verdict, _ = plans = self._plans_for(request.task, self.samples)
+                for concern in (*self.policy.concerns(plan, self.samples), *(verdict.concerns if verdict else ())):
+                    warnings.warn(concern, stacklevel=3)
+        self.request, self._plans = request, plans
+
+    def can_plan(self, goals: np.ndarray | None, data: Dataset) -> bool:
+        samples = self.samples
+        return samples is not None and (goals is not None or self.task(data) is not None or bool(samples.rewards.any()))
+
+    def plan(self, goals: np.ndarray | None, data: Dataset, is_training: bool) -> Any:
+        """The plan for each row's goal, or else for the task."""
+        samples = self.trained_samples()
+        if goals is not None:
+            key = goals.tobytes()
+            if self._goal_plan is None or self._goal_plan[0] != key:
+                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), samples))
+            return self._goal_plan[1]
+        if self.request.needs_check and not is_training:  # during training, the data may yet come to cover it
+            self.adopt(self.request, data)
+        if self._plans is None:
+            if not self.can_plan(None, data):
+                raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")
+            self._plans = self._plans_for(self.task(data) or samples, samples)
+        return self._plans[0]
+
+    def redirect_cut_off(self, actions: np.ndarray, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> None:
+        """Replace the `actions` of rows that cannot reach the task's goal by those that go as near as they can."""
+        _, verdict, second_best = self._plans or (None, None, None)
+        if self._support and verdict and verdict.cut_off is not None:
+            rows = verdict.cut_off[self._support.regions_of(observations)]
+            if rows.any():
+                actions[rows] = self.policy.act(second_best, observations[rows], memory[rows], rng)
+
+    def _plans_for(self, task: Task, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
+        if not isinstance(task, GoalTask) or self.policy.judges_goals:
+            return self.policy.plan(task, samples), None, None
+        self._support = self._support or Support(samples, self.policy.blueprint.observations)
+        verdict = self._support.verdict(task.goal)
+        second_best = None if verdict.stand_in is None else self.policy.plan_goals(verdict.stand_in, samples)
+        return self.policy.plan(GoalTask(verdict.goal), samples), verdict, second_best

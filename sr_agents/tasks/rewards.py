@@ -1,0 +1,32 @@
+"""Centring a reward, and regressing it on features."""
+
+import numpy as np
+
+
+def baseline_of(rewards: np.ndarray, terminates: bool, weights: np.ndarray | None = None) -> float:
+    """The constant to take off `rewards`: their median, which would drown the rest of a fit.
+
+    It is 0 where episodes terminate, since there a constant changes the best behaviour.
+    """
+    if terminates:
+        return 0.0
+    if weights is None:
+        return float(np.median(rewards))
+    return float(np.quantile(rewards, [0.5 - 1e-9, 0.5 + 1e-9], weights=weights, method="inverted_cdf").mean())
+
+
+def second_moment(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """`E[φ φᵀ]` of `features` (n, d), whose `shares` sum to 1."""
+    weighted = features * np.sqrt(shares)[:, None]
+    return weighted.T @ weighted
+
+
+class RewardRegression:
+    """Weighted ridge regression. The ridge comes last, since it may depend on `moments`."""
+
+    def __init__(self, features: np.ndarray, rewards: np.ndarray, shares: np.ndarray) -> None:
+        self.moments, self._correlations = second_moment(features, shares), (shares * rewards) @ features
+
+    def weights(self, ridge: np.ndarray) -> np.ndarray:
+        """The `w` that minimises `E[(φ·w - r)²] + wᵀ ridge w`."""
+        return np.linalg.solve(self.moments + ridge, self._correlations)
