@@ -25,7 +25,6 @@ def _without(module: Any, **replacements: Any) -> type[FBPiSwitch]:
     return type("FBPiSwitch", (FBPiSwitch,), methods)
 
 
-HardCells = _without(partition, _N_MEMBERS=1)
 UnevenDraws = _without(partition, _traffic=lambda kinds, _: np.ones(len(kinds)))
 MeanSubgoal = _without(tasks, _MODE_COSINE=-math.inf)
 IdleSubgoals = _without(tasks, _LEAST_GAIN=-math.inf)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from sr_agents.common.arrays import RowIndex, k_nearest, row_bytes
+from sr_agents.common.arrays import RowIndex, row_bytes
 from sr_agents.common.compiling import kernel
 
 _OVERSHOOT = 2.0
@@ -93,11 +93,6 @@ class Cells:
         if len(self) <= _MOST_SCANNED:
             return _scan(points, self._columns, self._open)
         return self._open[self._tree.query(points, workers=-1 if len(points) > 10_000 else 1)[1]]
-
-    def around(self, points: np.ndarray, m: int) -> tuple[np.ndarray, np.ndarray]:
-        """The distances to up to `m` of the nearest such cells, and those cells, both (n, m)."""
-        gaps, nearest = k_nearest(self._tree, points, m)
-        return gaps, self._open[nearest]
 
     def as_observations(self, subgoals: np.ndarray, goals: np.ndarray | None, is_goal: np.ndarray) -> np.ndarray:
         """The observation of each cell in `subgoals`, or where it `is_goal`, the row's own goal, if there are any."""

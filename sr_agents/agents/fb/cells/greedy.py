@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.learner import MEASURE_UPDATES, CellLearner
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import Membership, Partition, Segments
+from sr_agents.agents.fb.cells.partition import Partition, Segments
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.learner import Phase
@@ -125,7 +125,7 @@ class GreedyGoals(Goals):
 def goal_visits(measure: CellMeasure, states: np.ndarray, goals: np.ndarray) -> np.ndarray:
     """The discounted visits to each state, (n, d)."""
     first, second = (torch.from_numpy(each).to(measure.cell_times.device) for each in (states, goals))
-    return as_array(measure(Membership.of_centres(first), second)[:, :-1]) / (1 - measure.gamma)
+    return as_array(measure(first, second)[:, :-1]) / (1 - measure.gamma)
 
 
 class GreedyPolicy(CellPolicy):
@@ -199,7 +199,7 @@ class GreedyLearner(CellLearner):
 
     def weigh(self, batch: Segments, errors: Tensor) -> tuple[Tensor, Tensor]:
         measure = self.policy.measure
-        greedy = self.policy.outcomes.goal_values(measure).argmax(1)[batch.start.cells[:, 0]]
+        greedy = self.policy.outcomes.goal_values(measure).argmax(1)[batch.start]
         # A delay counts by the value that it loses, so that chance is averaged as values are, and not as times.
         rate = -math.log(measure.gamma)
         return (greedy == batch.actions[:, None]).float(), torch.where(

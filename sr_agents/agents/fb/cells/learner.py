@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from sr_agents import losses
 from sr_agents.agents.fb.cells.networks import BARRED
-from sr_agents.agents.fb.cells.partition import CellTrajectories, Membership, Partition, Segments
+from sr_agents.agents.fb.cells.partition import CellTrajectories, Partition, Segments
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.learner import GAMMA_PER_TD_STEP
 from sr_agents.agents.learner import Learner, Metrics
@@ -93,13 +93,13 @@ class CellLearner(Learner):
         batch = walks.sample(sampler, torch.full((n,), measure.n_steps, device=sampler.device))
         goals = sampler.below(measure.d, n)
         if measure.is_exact:  # what a policy does at its goal is most of its measure
-            goals[::8], goals[1::8] = batch.start.cells[::8, 0], batch.end.cells[1::8, 0]
+            goals[::8], goals[1::8] = batch.start[::8], batch.end[1::8]
         return batch, goals
 
     def td_targets(self, batch: Segments) -> Tensor:
         """The time to each goal by way of each segment, (n, d). It is the TD target of `log F·z`, in other units."""
         measure = self.policy.measure
-        onward = measure.hitting_times(batch.end)
+        onward = measure.table()[batch.end]
         onward.masked_fill_(batch.terminated[:, None] & (onward > 0), measure.longest)
         targets = (onward + batch.steps[:, None] / measure.n_steps).clamp(max=measure.longest)
         return targets.scatter_reduce_(1, batch.passed, batch.passed_at / measure.n_steps, "amin")
@@ -112,15 +112,11 @@ class CellLearner(Learner):
         reach, logits = measure.way(batch.start, goals)
         with torch.no_grad():
             onward_reach, onward = measure.until_arrival(batch.end, goals)
-            ended = functional.pad((1 - gamma) * batch.end.dense(d), (0, 1), value=gamma)
+            ended = functional.pad((1 - gamma) * functional.one_hot(batch.end, d), (0, 1), value=gamma)
             onward = torch.where(batch.terminated[:, None] & (onward_reach < 1), ended, onward)
             # The time of a segment is spent in the cells that it passes.
-            passed = (
-                torch.cat([batch.start.cells[:, :1], batch.passed[:, :-1]], 1)
-                if not measure.is_exact
-                else batch.start.cells
-            )
-            spent = Membership(passed, torch.full_like(passed, 1 / passed.shape[1], dtype=torch.float32)).dense(d + 1)
+            passed = torch.cat([batch.start[:, None], batch.passed[:, :-1]], 1)[:, : 1 if measure.is_exact else None]
+            spent = torch.zeros_like(onward).scatter_(1, passed, 1 / passed.shape[1], reduce="add")
             target = spent.lerp(onward, gamma ** batch.steps[:, None]) * (logits > BARRED)
         loss = losses.cross_entropy(logits, target, weights.gather(1, goals[:, None])[:, 0] * (reach > 0))
         return {

@@ -1,4 +1,4 @@
-"""`F` and the two levels over cells. Each is linear in `B(s)` before its softmax, so it has a row for each cell."""
+"""`F` and the two levels over cells. Each is linear in the one-hot `B(s)`, so `states` are cells' indices."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.parts.cells import Cells
 
 #: Logits must travel some tens of nats in a few hundred updates, at a learning rate that suits an MLP.
@@ -23,11 +22,6 @@ _MOST_PROGRESS = 3.0
 BARRED = -1e9
 #: Maps `F` (n, d + 1) and the goals (n,) that it is for to the mean reward of a step.
 type Pay = Callable[[Tensor, Tensor], Tensor]
-
-
-def _rows(table: Tensor, states: Membership) -> Tensor:
-    """`B(s) @ table`."""
-    return functional.embedding_bag(states.cells, table, per_sample_weights=states.shares, mode="sum")
 
 
 def _shares(logits: Tensor) -> Tensor:
@@ -67,7 +61,7 @@ class CellMeasure(nn.Module):
     def inherit(self, old: CellMeasure, origins: Tensor, is_new: Tensor) -> None:
         """Start each cell from the weights of its cell `origins` in `old`. No way leads to new ground yet."""
         columns = functional.pad(origins, (0, 1), value=old.d)
-        times = old.times(Membership.of_centres(origins))[:, origins]
+        times = old.times(origins)[:, origins]
         rescaled = (times * old.n_steps / self.n_steps).clamp(1, self.longest)
         self.cell_times = torch.where(old.reaches(times) & ~is_new & ~is_new[:, None], rescaled, self.longest)
         for name in ("way_from", "way_to", "way_back"):
@@ -77,29 +71,23 @@ class CellMeasure(nn.Module):
         """The time from each cell to each, (d, d)."""
         return self.cell_times * self.others
 
-    def times(self, states: Membership) -> Tensor:
+    def times(self, states: Tensor) -> Tensor:
         """The time to each cell, (n, d). From a finite state to itself, it is the time to come back."""
-        return _rows(self.cell_times if self.is_exact else self.table(), states)
+        return (self.cell_times if self.is_exact else self.table())[states]
 
-    def regress(self, states: Membership, targets: Tensor, errors: Tensor, weights: Tensor, rate: float) -> None:
+    def regress(self, states: Tensor, targets: Tensor, errors: Tensor, weights: Tensor, rate: float) -> None:
         """A step of linear TD towards `targets`, which the times exceed by `errors`. All three are (n, d)."""
-        cells, shares = states.cells.flatten(), states.shares.flatten()
-        counts = shares.new_zeros(self.d).index_add_(0, cells, shares).clamp(min=max(len(errors) / self.d, 1))
-        steps = torch.zeros_like(self.cell_times)
-        for column, column_shares in zip(states.cells.T, states.shares.T, strict=True):
-            # No cell falls below the target to make up for a neighbour. A high expectile would be slow to undo that.
-            own = errors.minimum((self.cell_times[column] - targets).clamp(min=0))
-            steps.index_add_(0, column, own * weights * (column_shares / counts[column])[:, None])
+        counts = torch.zeros_like(self.others[0]).index_add_(0, states, torch.ones_like(errors[:, 0]))
+        counts = counts.clamp(min=max(len(errors) / self.d, 1))
+        steps = torch.zeros_like(self.cell_times).index_add_(
+            0, states, errors * weights * (1 / counts[states])[:, None]
+        )
         is_unreached = ~self.reaches(self.cell_times)
         self.cell_times.sub_(steps, alpha=rate).clamp_(0, self.longest)
         if self.is_exact and rate:  # the first way that is found counts in full, so that a value spreads at once
             found = torch.where(weights > 0, targets, self.longest)
-            soonest = self.cell_times.scatter_reduce(0, states.cells.expand_as(found), found, "amin")
+            soonest = self.cell_times.scatter_reduce(0, states[:, None].expand_as(found), found, "amin")
             self.cell_times.copy_(torch.where(is_unreached, soonest, self.cell_times))
-
-    def hitting_times(self, states: Membership) -> Tensor:
-        """`times`, but 0 from a state to itself."""
-        return _rows(self.table(), states)
 
     def reaches(self, times: Tensor) -> Tensor:
         return times < _UNREACHED * self.longest
@@ -113,52 +101,53 @@ class CellMeasure(nn.Module):
             return torch.where(self.terminal, 1 - self.gamma, 1.0)
         return (1 - self.gamma) / (1 - self.discount(self.cell_times.diagonal().clamp(min=1)))
 
-    def way(self, states: Membership, goals: Tensor) -> tuple[Tensor, Tensor]:
+    def way(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
         """`E[γ^H]` (n,), and the logits (n, d + 1) of where the time until then goes.
 
         A cell is on the way if passing it is no detour, and the weights learn what that rule misses. From a finite goal
         itself, the logits are for the way back to it.
         """
         table = self.table()
-        to_cells, onward = _rows(table, states), table.T[goals]
+        to_cells, onward = table[states], table.T[goals]
         to_goal = to_cells.gather(1, goals[:, None])
         detours = functional.pad((to_cells + onward - to_goal).clamp(min=0), (0, 1))
-        is_home = (states.cells[:, 0] == goals) & self.is_exact
-        own = torch.where(is_home[:, None], self.way_back[goals], _rows(self.way_from, states) + self.way_to[goals])
+        is_home = (states == goals) & self.is_exact
+        own = torch.where(
+            is_home[:, None], self.way_back[goals], self.way_from.index_select(0, states) + self.way_to[goals]
+        )
         logits = self.log_discount * torch.cat([to_cells, to_goal], 1) + _WAY_GAIN * own - _DETOUR_COST * detours
         barred = functional.pad(~self.reaches(to_cells), (0, 1), value=not self.terminates)
         logits = logits.masked_fill(barred, BARRED).scatter(1, goals[:, None], 2 * BARRED)
         return self.discount(to_goal[:, 0]), logits
 
-    def until_arrival(self, states: Membership, goals: Tensor) -> tuple[Tensor, Tensor]:
+    def until_arrival(self, states: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
         """`E[γ^H]` (n, 1), and the part of `F` that comes before `H`, (n, d + 1)."""
         reach, logits = self.way(states, goals)
         return reach[:, None], (1 - reach[:, None]) * _shares(logits)
 
-    def forward(self, states: Membership, goals: Tensor) -> Tensor:
+    def forward(self, states: Tensor, goals: Tensor) -> Tensor:
         """(n, d + 1)."""
         reach, before = self.until_arrival(states, goals)
         stay = self.stay()[goals, None]
         if self.is_exact:
-            after = (1 - stay) * _shares(self.way(Membership.of_centres(goals), goals)[1])
+            after = (1 - stay) * _shares(self.way(goals, goals)[1])
         else:
             after = functional.pad(1 - stay, (self.d, 0))
         return before + reach * after.scatter(1, goals[:, None], stay)
 
-    def reach(self, states: Membership, subgoals: Tensor) -> Tensor:
+    def reach(self, states: Tensor, subgoals: Tensor) -> Tensor:
         """`E[γ^H]`, which is the ratio in `formulas.reach_discount`, (n,)."""
-        return self.discount(self.hitting_times(states).gather(1, subgoals[:, None])[:, 0])
+        return self.discount(self.table()[states, subgoals])
 
     def switching_terms(
-        self, states: Membership, subgoals: Tensor, goals: Tensor, onward_goals: Tensor, pay: Pay
+        self, states: Tensor, subgoals: Tensor, goals: Tensor, onward_goals: Tensor, pay: Pay
     ) -> dict[str, Tensor]:
         """The arguments of `formulas.switching_advantage`. The task's policy has `goals`, and then `onward_goals`."""
-        there = Membership.of_centres(subgoals)
         return {
             "seeking_from_state": pay(self(states, subgoals), subgoals),
-            "seeking_from_subgoal": pay(self(there, subgoals), subgoals),
+            "seeking_from_subgoal": pay(self(subgoals, subgoals), subgoals),
             "task_from_state": pay(self(states, goals), goals),
-            "task_from_subgoal": pay(self(there, onward_goals), onward_goals),
+            "task_from_subgoal": pay(self(subgoals, onward_goals), onward_goals),
             "reach": self.reach(states, subgoals),
         }
 
@@ -173,13 +162,12 @@ class HighLevel(nn.Module):
     def inherit(self, old: HighLevel, origins: Tensor, is_new: Tensor) -> None:
         self.logits.data, self.value_weight.data = old.logits.data[origins][:, origins], old.value_weight.data
 
-    def forward(self, measure: CellMeasure, states: Membership, goals: Tensor) -> Tensor:
+    def forward(self, measure: CellMeasure, states: Tensor, goals: Tensor) -> Tensor:
         """Logits, (n, d). The state's own cell is never a subgoal: staying put has the best advantage there is."""
         onward = measure.table().T[goals]
-        here = (onward.gather(1, states.cells) * states.shares).sum(1, keepdim=True)
-        progress = (here - onward).clamp(-_MOST_PROGRESS, _MOST_PROGRESS)
-        logits = _LOGIT_GAIN * (_rows(self.logits, states) + self.value_weight * progress / 4)
-        return logits.scatter(1, states.cells[:, :1], BARRED)
+        progress = (onward.gather(1, states[:, None]) - onward).clamp(-_MOST_PROGRESS, _MOST_PROGRESS)
+        logits = _LOGIT_GAIN * (self.logits.index_select(0, states) + self.value_weight * progress / 4)
+        return logits.scatter(1, states[:, None], BARRED)
 
 
 class FiniteLowLevel(nn.Module):

@@ -1,4 +1,4 @@
-"""The fixed backward map: `B` is soft membership of cells, and the data is read once as walks among them."""
+"""The fixed backward map: `B` is one-hot over cells, and the data is read once as walks among them."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import Embedding
-from sr_agents.data.batches import Sampler
+from sr_agents.data.batches import Sampler, to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
@@ -22,34 +22,8 @@ from sr_agents.networks.encoders import Whitener
 _FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
 _CELLS_PER_PATCH = 0.6
 _LONGEST_TD_STEP, _ROOMY_TD_STEP = 16, 12
-_N_MEMBERS, _SHARPNESS = 4, 1.3
 #: A segment that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
 _LEAST_TRAVEL = 0.4
-
-
-class Membership(NamedTuple):
-    """The entries of `B` that are not zero: each state's cells, nearest first, and their shares, both (n, m)."""
-
-    cells: Tensor
-    shares: Tensor
-
-    @classmethod
-    def of_centres(cls, cells: Tensor) -> Membership:
-        return cls(cells[:, None], torch.ones(len(cells), 1, device=cells.device))
-
-    def dense(self, d: int) -> Tensor:
-        """`B`, (n, d)."""
-        return self.shares.new_zeros(len(self.cells), d).scatter_add_(1, self.cells, self.shares)
-
-
-def members_of(cells: Cells, observations: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The arrays of `Membership`."""
-    if cells.is_exact:
-        return cells.locate(observations, points)[:, None], np.ones((len(points), 1), np.float32)
-    gaps, nearest = cells.around(points, _N_MEMBERS)
-    # The clip keeps a far cell's share from becoming subnormal, which is slow.
-    closeness = np.exp((_SHARPNESS * (gaps[:, :1] ** 2 - gaps**2) / cells.spacing**2).clip(-30))
-    return nearest, (closeness / closeness.sum(1, keepdims=True)).astype(np.float32)
 
 
 def has_finite_states(data: Dataset, actions: ActionCodec, most: int) -> bool:
@@ -132,8 +106,9 @@ def _patches(data: Dataset, motion: Motion, n_cells: int | None, n_steps: int, r
 class Segments(NamedTuple):
     """A batch of segments of the data. None runs past a termination or into a jump, and a jump is one by itself."""
 
-    start: Membership
-    end: Membership
+    #: The cells where each starts and ends.
+    start: Tensor
+    end: Tensor
     #: How many transitions each has, whether the last one terminates, and whether it is a jump.
     steps: Tensor
     terminated: Tensor
@@ -146,21 +121,21 @@ class Segments(NamedTuple):
 
 
 class CellTrajectories:
-    """`B` of every state of the data, in time order, on the device that trains."""
+    """The cell of every state of the data, in time order, on the device that trains."""
 
     def __init__(
         self, data: Dataset, points: np.ndarray, cells: Cells, actions: ActionCodec, n_steps: int, device: torch.device
     ) -> None:
         motion = Motion(data, points)
         path, places = motion.path, np.arange(len(motion.path))
-        nearest, shares = (part[motion.rows] for part in members_of(cells, data.states, points))
+        nearest = cells.locate(data.states, points)[motion.rows]
         jumps, taken = motion.jumps & (not cells.is_exact), np.zeros(len(path), np.int64)
         if cells.is_exact:
             taken[motion.linked] = actions.encode(data.actions[data.time_order()])
         else:
             for members, own in ((motion.is_end, cells.terminal), (jumps, cells.jumps)):
                 if members.any() and own.any():
-                    nearest[members] = np.flatnonzero(own)[KDTree(cells.points[own]).query(path[members])[1], None]
+                    nearest[members] = np.flatnonzero(own)[KDTree(cells.points[own]).query(path[members])[1]]
         halts = np.flatnonzero(~motion.linked | jumps)
         last = np.where(jumps, places + 1, halts[np.searchsorted(halts, places)])
         starts = places[motion.linked]
@@ -170,25 +145,22 @@ class CellTrajectories:
             travels = (speeds >= _LEAST_TRAVEL * cells.look_ahead / n_steps) | motion.is_end[ends]
             starts, ends = (starts[travels], ends[travels]) if travels.any() else (starts, ends)
         # A dead end that the data seldom turns into needs as good a value as a highway. Chance keeps its odds.
-        origins, arrivals, d = nearest[starts, 0], nearest[ends, 0], len(cells)
+        origins, arrivals, d = nearest[starts], nearest[ends], len(cells)
         traffic = _traffic(origins * actions.size + taken[starts], d)
         if not cells.is_exact:
             turning = np.minimum(_traffic(arrivals, d), np.sqrt(_traffic(origins * d + arrivals, d)))
             traffic = np.where(jumps[starts], traffic, np.minimum(traffic, turning))
         starts = starts.repeat(np.ceil((1 / actions.size if cells.is_exact else 1) / traffic).astype(int))
-        columns = (starts, last, nearest, shares, motion.is_end, jumps, taken)
-        self._starts, self._last, self._cells, self._shares, *self._others = (
-            torch.from_numpy(column).to(device) for column in columns
-        )
+        columns = (starts, last, nearest, motion.is_end, jumps, taken)
+        self._starts, self._last, self._cells, *self._others = (to_tensor(column, device) for column in columns)
 
     def sample(self, sampler: Sampler, steps: Tensor) -> Segments:
         """A segment of up to each of `steps`, from cells drawn about evenly."""
         first = self._starts[sampler.below(len(self._starts), len(steps))]
         last, (is_end, jumps, actions) = torch.minimum(first + steps, self._last[first]), self._others
-        start, end = (Membership(self._cells[places], self._shares[places]) for places in (first, last))
-        taken = last - first
+        start, end, taken = self._cells[first], self._cells[last], last - first
         passed_at = 1 + (taken[:, None] - 1) * torch.arange(1, 5, device=taken.device) // 4
-        passed = self._cells[first[:, None] + passed_at, 0]
+        passed = self._cells[first[:, None] + passed_at]
         return Segments(start, end, taken, is_end[last], jumps[first], passed, passed_at, actions[first])
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from sr_agents.agents.fb.cells.networks import CellMeasure
-from sr_agents.agents.fb.cells.partition import Membership, members_of
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.fb.settings import MAX_CELLS, LatentSettings
 from sr_agents.agents.parts.cell_rewards import CellRewards, cell_rewards
@@ -103,15 +102,12 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
             return found
         return self.cells.locate(observations, self.embedding(observations))
 
-    def members(self, observations: np.ndarray) -> Membership:
-        return Membership(*map(self.tensor, members_of(self.cells, observations, self.embedding(observations))))
-
     def features(self, observations: np.ndarray) -> np.ndarray:
         """`B`, (n, d)."""
-        return as_array(self.members(observations).dense(len(self.cells)))
+        return 1.0 * (self.locate(observations)[:, None] == np.arange(len(self.cells)))
 
     def projected_reward(self, plan: CellTask, observations: np.ndarray) -> np.ndarray:
-        return plan.rewards(*members_of(self.cells, observations, self.embedding(observations)))
+        return plan.rewards(self.locate(observations))
 
     def tables(self) -> dict[str, np.ndarray]:
         if not self.over_cells:

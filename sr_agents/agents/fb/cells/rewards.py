@@ -8,7 +8,6 @@ from torch import Tensor
 
 from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
-from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.fb.cells.tasks import Memo, PaidTask
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
@@ -45,18 +44,18 @@ class Reward(PaidTask):
     @cached_property
     def _at_rest(self) -> Tensor:
         """The penalties of each goal's policy, from that goal on."""
-        return self.measure(Membership.of_centres(self._every), self._every) @ self._penalties
+        return self.measure(self._every, self._every) @ self._penalties
 
     def _find_onward(self, goal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """From every cell: the share of the future spent at `goal`, and the penalties on the way."""
-        forward = self.measure(Membership.of_centres(self._every), self.tensor(goal).expand(self.d))
+        forward = self.measure(self._every, self.tensor(goal).expand(self.d))
         at_goal = forward[:, goal.item()]
         on_the_way = forward @ self._penalties - at_goal * self._penalties[goal.item()]
         return at_goal.numpy(force=True)[None], on_the_way.numpy(force=True)[None]
 
     def _find_targets(self, cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         here, measure = cell.item(), self.measure
-        forward = measure(Membership.of_centres(self.tensor(cell).expand(self.d)), self._every)
+        forward = measure(self.tensor(cell).expand(self.d), self._every)
         at_goal, holding = forward.diagonal(), self._holding
         # A goal gets no credit for better cells beside it, where ties decide whether its policy really goes.
         caps = torch.where(measure.terminal, torch.inf, holding.maximum(holding.new_tensor(self._usual)))

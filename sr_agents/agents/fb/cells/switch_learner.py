@@ -101,7 +101,7 @@ class CellSwitchLearner(CellLearner):
                 loss, _ = policy.steering_loss(batch, temperature, policy.trained_guidance)
             return {"low_level_loss": self.descents["steering"].step(loss)}
         advantage = policy.measure.times(batch.start) - self.td_targets(batch)
-        log_chances = policy.over_cells["actions"](batch.start.cells[:, 0]).log_softmax(1)
+        log_chances = policy.over_cells["actions"](batch.start).log_softmax(1)
         taken = log_chances.gather(1, batch.actions[:, None, None].expand(-1, 1, advantage.shape[1]))
         loss = losses.advantage_weighted_loss(taken.flatten(), advantage.flatten(), temperature, _LOG_WEIGHT_CAP)
         return {"low_level_loss": self.descents["actions"].step(loss * advantage.shape[1]) / advantage.shape[1]}
@@ -118,7 +118,7 @@ class CellSwitchLearner(CellLearner):
 
     def update_high_level(self, sampled: tuple[Segments, Tensor]) -> Metrics:
         (batch, goals), policy, settings, measure = sampled, self.policy, self.settings, self.policy.measure
-        subgoals = batch.end.cells[:, 0]
+        subgoals = batch.end
         with torch.no_grad():
             terms = measure.switching_terms(
                 batch.start, subgoals, goals, goals, lambda forward, _: forward.gather(1, goals[:, None])[:, 0]
@@ -126,7 +126,7 @@ class CellSwitchLearner(CellLearner):
             advantage, values = formulas.advantage_of(settings.advantage, terms), terms["task_from_state"]
             # In units of one TD step's delay, the advantage keeps its size however far the goal is.
             scores = advantage / (-measure.log_discount * values).clamp(min=1e-35)
-            usable = (values > 0) & (subgoals != batch.start.cells[:, 0])
+            usable = (values > 0) & (subgoals != batch.start)
         log_chances = policy.over_cells["high_level"](measure, batch.start, goals).log_softmax(1)
         log_likelihood = log_chances.gather(1, subgoals[:, None])[:, 0] * usable
         loss = losses.advantage_weighted_loss(log_likelihood, scores, settings.high_temperature, _LOG_WEIGHT_CAP)

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from sr_agents import formulas
 from sr_agents.agents.fb.cells.networks import CellMeasure, FiniteLowLevel, HighLevel
-from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.rewards import Reward
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals
@@ -64,20 +63,16 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
 
     # Questions
 
-    def _goals_from(self, plan: CellTask, cells: Tensor) -> Tensor:
-        return self.tensor(plan.targets(cells.numpy(force=True))[0])
-
     def _forward(self, plan: CellTask, observations: np.ndarray) -> tuple[Tensor, Tensor]:
         """`F` of the task's policy with its detour, and the goal where it ends."""
-        states, measure = self.members(observations), plan.measure
-        ends, first = map(self.tensor, plan.targets(states.cells[:, 0].numpy(force=True))[:2])
+        here, measure = self.locate(observations), plan.measure
+        states, ends, first = map(self.tensor, (here, *plan.targets(here)[:2]))
         forward = measure(states, first)
         if (first != ends).any():
-            there = Membership.of_centres(first)
             forward = formulas.switching_measure(
                 seeking_from_state=forward,
-                seeking_from_subgoal=measure(there, first),
-                task_from_subgoal=measure(there, ends),
+                seeking_from_subgoal=measure(first, first),
+                task_from_subgoal=measure(first, ends),
                 reach=measure.reach(states, first),
             )
         return forward, ends
@@ -95,9 +90,7 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
     def switching_terms_of(
         self, plan: CellTask, observations: np.ndarray, subgoals: np.ndarray
     ) -> dict[str, np.ndarray]:
-        states, there, measure = self.members(observations), self.tensor(self.locate(subgoals)), plan.measure
-        goals, onward = (self._goals_from(plan, cells) for cells in (states.cells[:, 0], there))
-        terms = measure.switching_terms(
-            states, there, goals, onward, lambda *given: plan.pay(*given) / (1 - measure.gamma)
-        )
-        return {name: as_array(term) for name, term in terms.items()}
+        here, there, measure = self.locate(observations), self.locate(subgoals), plan.measure
+        states, ends, goals, onward = map(self.tensor, (here, there, plan.targets(here)[0], plan.targets(there)[0]))
+        terms = measure.switching_terms(states, ends, goals, onward, plan.pay)
+        return {name: as_array(term) / (1 if name == "reach" else 1 - measure.gamma) for name, term in terms.items()}

@@ -12,7 +12,6 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 
 from sr_agents.agents.fb.cells.networks import CellMeasure, HighLevel
-from sr_agents.agents.fb.cells.partition import Membership
 from sr_agents.agents.parts.cell_rewards import CellRewards
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.tasks.rewards import baseline_of
@@ -66,8 +65,8 @@ class CellTask:
         """The task's reward for a mean step, given `F` (n, d + 1) of the policies for `goals` (n,)."""
         raise NotImplementedError
 
-    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """The task's reward for passing each state, given the arrays of its `Membership`."""
+    def rewards(self, here: np.ndarray) -> np.ndarray:
+        """The task's reward for passing each of the cells `here`."""
         raise NotImplementedError
 
     def guide(self, here: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -81,7 +80,7 @@ class CellTask:
         goals = self._nearest_reachable(here, goals)
         subgoals, aims = goals, cells.points[goals]
         if self.high_level is not None:
-            logits = self.high_level(self.measure, Membership.of_centres(self.tensor(here)), self.tensor(goals))
+            logits = self.high_level(self.measure, self.tensor(here), self.tensor(goals))
             chances = logits.softmax(1).numpy(force=True)
             useful = chances * self._is_useful(chances, here, goals)
             if cells.is_exact:
@@ -151,8 +150,8 @@ class Goals(CellTask):
     def pay(self, forward: Tensor, goals: Tensor) -> Tensor:
         return forward.gather(1, self.tensor(self.ends).expand(len(forward))[:, None])[:, 0]
 
-    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return np.vecdot(cells == self.ends[:, None], shares, dtype=float)
+    def rewards(self, here: np.ndarray) -> np.ndarray:
+        return 1.0 * (here == self.ends)
 
 
 class PaidTask(CellTask):
@@ -162,5 +161,5 @@ class PaidTask(CellTask):
         super().__init__(cells, measure, high_level)
         self.paid, self.offset = paid, baseline_of(paid.passing, measure.terminates)
 
-    def rewards(self, cells: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        return np.vecdot(self.paid.passing[cells], shares)
+    def rewards(self, here: np.ndarray) -> np.ndarray:
+        return self.paid.passing[here]
