@@ -13,6 +13,17 @@ def advantage_weighted_loss(log_likelihood: Tensor, advantage: Tensor, temperatu
     return -((temperature * advantage.detach()).clamp(max=cap).exp() * log_likelihood).mean()
 
 
+def deterministic_actor_loss(unbounded: Tensor, values: Tensor, taken: Tensor, bc_weight: float) -> Tensor:
+    """The deterministic policy gradient (Silver et al. 2014), with behaviour cloning (Fujimoto and Gu 2021).
+
+    `values` (n,) are for the actions `tanh(unbounded)`, and `taken` are the data's. A small penalty keeps the tanh from
+    saturating, where it would stop learning.
+    """
+    assert unbounded.shape == taken.shape and values.shape == taken.shape[:1]
+    loss = 1e-3 * unbounded.square().mean() - values.mean()
+    return loss + bc_weight * (unbounded.tanh() - taken).square().sum(1).mean() if bc_weight else loss
+
+
 def gaussian_log_likelihood(means: Tensor, values: Tensor) -> Tensor:
     """`-|means - values|² / 2` over the last axis: the log density at unit variance, up to a constant."""
     assert means.shape[-1] == values.shape[-1] and means.ndim == values.ndim

@@ -12,9 +12,9 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import ConstantSchedule, safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
+from sr_agents import checkpoint
 from sr_agents.agents.environments import checked_device, vectorize
 from sr_agents.agents.learner import Learner
-from sr_agents.agents.parameters import parameters_in, require_same_shapes, task_from_plain, task_to_plain
 from sr_agents.agents.parts.active_task import ActiveTask
 from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.policy import Blueprint, Policy
@@ -25,7 +25,7 @@ from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of
 from sr_agents.tasks.requests import TaskRequest
-from sr_agents.tasks.task import RewardTask, Task
+from sr_agents.tasks.task import RewardTask, Task, task_from_plain, task_to_plain
 
 
 class AgentCore(BaseAlgorithm):
@@ -114,7 +114,7 @@ class AgentCore(BaseAlgorithm):
         """Bring the closed-form parts and the sample states up to date with the replay buffer."""
         self._adapt_to(data := self.replay_buffer)
         # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
-        rng = np.random.default_rng([self.fit_seed, len(data) + data.n_dropped])
+        rng = np.random.default_rng([self.fit_seed, data.n_seen])
         if self._knows_more_than_its_buffer:
             self.learner.fit_part(data, rng)
         else:
@@ -132,7 +132,7 @@ class AgentCore(BaseAlgorithm):
     def _knows_more_than_its_buffer(self) -> bool:
         # A checkpoint has no buffer, and a few new steps must not replace what all of the old data showed.
         data = self.replay_buffer
-        return not self.learner.offline and len(data) + data.n_dropped < self.n_fitted
+        return not self.learner.offline and data.n_seen < self.n_fitted
 
     def _sample(self, rng: np.random.Generator) -> RewardTask:
         if self.samples is not None and self._knows_more_than_its_buffer:
@@ -228,12 +228,16 @@ class AgentCore(BaseAlgorithm):
         self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
     ) -> None:
         """Take the parameters of `get_parameters` or of a checkpoint file. They move to this model's device."""
-        parameters = deepcopy(parameters_in(load_path_or_dict))
+        source = load_path_or_dict
+        parameters = deepcopy(source) if isinstance(source, dict) else checkpoint.read(source)["parameters"]
+        self._take_parameters(parameters, exact_match)
+
+    def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
         expected = {"policy", "learner", "task"}
         if set(parameters) - expected or (exact_match and set(parameters) != expected):
             raise ValueError(f"The parameters are {sorted(parameters)}, but this model's are {sorted(expected)}.")
         if "policy" in parameters:
-            require_same_shapes(self.policy.state_dict(), parameters["policy"], exact_match)
+            self.policy.require_same_shapes(parameters["policy"], exact_match)
             self.policy.load_state_dict(parameters["policy"], exact_match)
         if "learner" in parameters:
             self.learner.load_state_dict(parameters["learner"], exact_match)

@@ -105,11 +105,7 @@ class OnlineRun(Run):
         self.n_rounds = 0
         #: The steps and episodes since `train_freq` last came round.
         self.waited = {"step": 0, "episode": 0}
-        self.fitted_at = self.n_seen if agent.samples is not None else 0
-
-    @property
-    def n_seen(self) -> int:
-        return len(self.data) + self.data.n_dropped
+        self.fitted_at = self.data.n_seen if agent.samples is not None else 0
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
         agent = self.agent
@@ -140,7 +136,7 @@ class OnlineRun(Run):
         if len(self.data) < min(settings.learning_starts, settings.buffer_size):
             return
         callback.on_rollout_end()
-        if self.n_seen >= min(self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size):
+        if self.data.n_seen >= min(self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size):
             self.refit()
         for _ in range({None: agent.n_envs, -1: n_transitions}.get(settings.gradient_steps, settings.gradient_steps)):
             for phase in self.learner.phases:
@@ -154,10 +150,10 @@ class OnlineRun(Run):
         if self.explorer.policy is not agent.policy:  # the data has chosen other networks
             self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
         self.explorer.refresh(samples)
-        self.fitted_at = self.n_seen
+        self.fitted_at = self.data.n_seen
 
     def finish(self) -> None:
-        if self.n_seen > self.fitted_at:
+        if self.data.n_seen > self.fitted_at:
             self.refit()
 
     def logs(self) -> Metrics:

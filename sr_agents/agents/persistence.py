@@ -57,7 +57,7 @@ def restore[AnyAgent: AgentCore](
     agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
     agent._setup_model()
-    agent.set_parameters(contents["parameters"])
+    agent._take_parameters(contents["parameters"], True)
     for name in _PROGRESS:
         setattr(agent, name, contents["progress"][name.lstrip("_")])
     if not reseeded:

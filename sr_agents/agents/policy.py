@@ -46,6 +46,8 @@ class Policy[Plan](nn.Module, ABC):
     judges_goals = False
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
     saved: ClassVar[tuple[str, ...]] = ()
+    #: The parts of `state_dict` whose shapes may differ from one model to the next.
+    sized_by_data: ClassVar[tuple[str, ...]] = ("tables.",)
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -58,6 +60,10 @@ class Policy[Plan](nn.Module, ABC):
     @abstractmethod
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Plan:
         """The plan that takes each row to its own goal, or every row to a single one."""
+
+    def plan_goals_quickly(self, goals: np.ndarray, samples: RewardTask) -> Plan:
+        """`plan_goals` for exploring, where every update makes a plan stale."""
+        return self.plan_goals(goals, samples)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plan:
         """A policy that knows only goals heads for the sample that pays most."""
@@ -90,6 +96,13 @@ class Policy[Plan](nn.Module, ABC):
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         assert not tables
+
+    def require_same_shapes(self, weights: Mapping[str, Tensor], all_of_them: bool) -> None:
+        """Refuse weights of another architecture before any is copied."""
+        own, given = ({name: each.shape for name, each in part.items()} for part in (self.state_dict(), weights))
+        for name in own.keys() | given.keys() if all_of_them else own.keys() & given.keys():
+            if not name.startswith(self.sized_by_data) and own.get(name) != given.get(name):
+                raise ValueError(f"The weights {name} do not fit this model; build it with the saved spaces and sizes.")
 
     def _saved_names(self) -> set[str]:
         return {name for parent in type(self).__mro__ for name in vars(parent).get("saved", ())}

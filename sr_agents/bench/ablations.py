@@ -1,8 +1,6 @@
 """`FBPiSwitch` without one of the parts that have no setting, so that a suite can say what each is worth."""
 
 import math
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 from unittest.mock import patch
 
@@ -13,14 +11,7 @@ from sr_agents.agents.fb.pi_switch import FBPiSwitch
 
 
 def _without(module: Any, **replacements: Any) -> type[FBPiSwitch]:
-    def patched(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with patch.multiple(module, **replacements):
-                return method(*args, **kwargs)
-
-        return call
-
+    patched = patch.multiple(module, **replacements)
     methods = {name: patched(getattr(FBPiSwitch, name)) for name in ("learn_offline", "predict")}
     return type("FBPiSwitch", (FBPiSwitch,), methods)
 

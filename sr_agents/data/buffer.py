@@ -65,6 +65,11 @@ class Buffer:
         return f"{type(self).__name__}({len(self):,} transitions, {self.label})"
 
     @property
+    def n_seen(self) -> int:
+        """How many transitions there have been, dropped ones included."""
+        return len(self) + self.n_dropped
+
+    @property
     def label(self) -> str:
         """The data's origin and name, to show beside any score."""
         return f"{self.origin} {self.name}".strip()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -39,7 +40,7 @@ class Dataset(Buffer):
         """
         from sr_agents.data.generate import generated_file
 
-        return cls(npz.read(generated_file(name, seed, **options)))._labelled("generated", name)
+        return cls(replace(npz.read(generated_file(name, seed, **options)), origin="generated", name=name))
 
     @classmethod
     def from_ogbench(cls, name: str, **options: Any) -> Dataset:
@@ -50,7 +51,7 @@ class Dataset(Buffer):
         from sr_agents.data.download import official_file
 
         episodes = npz.read(official_file(name, **options))
-        return cls(episodes)._labelled("official" if episodes.origin == "file" else episodes.origin, name)
+        return cls(replace(episodes, origin="official" if episodes.origin == "file" else episodes.origin, name=name))
 
     @classmethod
     def from_minari(cls, dataset: Any, *, download: bool = False) -> Dataset:
@@ -81,7 +82,3 @@ class Dataset(Buffer):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an `.npz` file, atomically. A path with no suffix gets `.npz`."""
         npz.write(Path(path), self.episodes())
-
-    def _labelled(self, origin: str, name: str) -> Dataset:
-        self.origin, self.name = origin, name
-        return self

@@ -13,12 +13,12 @@ from sr_agents.envs.arguments import discrete_action, require_render_mode
 from sr_agents.envs.drawing import AGENT, draw_frame
 from sr_agents.envs.grid_observations import OBSERVATION_TYPES
 from sr_agents.envs.layout import Cell, LayoutSource, floor_cell, load_layout
-from sr_agents.envs.topdown import MOVES, cell_numbers, neighbours, single_cell, values_at
+from sr_agents.envs.topdown import MOVES, OnMap, cell_numbers, neighbours, values_at
 
 REAL_NUMBERS = (int, float, np.integer, np.floating)
 
 
-class GridWorld(gym.Env):
+class GridWorld(OnMap, gym.Env):
     """Actions are 0 up, 1 right, 2 down and 3 left. A move into a wall or off the map arrives in the same cell.
 
     :param layout: A shipped name, a text map, a path, or an array in which 1 is wall and 0 is floor.
@@ -98,10 +98,6 @@ class GridWorld(gym.Env):
     def observation_of(self, cell: Cell) -> Any:
         """The observation of standing in `(row, col)`."""
         return self._observations.encode(self._state_at(cell, "cell"))
-
-    def cell_of(self, observation: Any) -> Cell:
-        """The `(row, col)` of one observation."""
-        return single_cell(self.positions_of(observation))
 
     def positions_of(self, observations: Any) -> np.ndarray:
         """The (row, col) of each observation as floats, (n, 2)."""

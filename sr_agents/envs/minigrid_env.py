@@ -14,12 +14,12 @@ from sr_agents.envs.arguments import discrete_action, require_render_mode
 from sr_agents.envs.layout import Cell, floor_cell
 from sr_agents.envs.minigrid_observations import OBSERVATION_TYPES
 from sr_agents.envs.minigrid_state import N_DIRECTIONS, StateFactors
-from sr_agents.envs.topdown import single_cell, values_at
+from sr_agents.envs.topdown import OnMap, values_at
 
 FORWARDED = ("grid", "width", "height", "agent_pos", "agent_dir", "carrying", "mission", "actions")
 
 
-class FixedMiniGrid(gym.Env):
+class FixedMiniGrid(OnMap, gym.Env):
     """Success pays 1 whenever it comes, and the only time limit is Gymnasium's `max_episode_steps`.
 
     :param env_id: MiniGrid's id.
@@ -89,10 +89,6 @@ class FixedMiniGrid(gym.Env):
         if direction not in range(N_DIRECTIONS):
             raise ValueError(f"There is no direction {direction!r}. Use 0 right, 1 down, 2 left or 3 up.")
         return self._observations.encode(*floor_cell(self.walls, cell, "cell"), int(direction))
-
-    def cell_of(self, observation: Any) -> Cell:
-        """The agent's `(row, col)` in one observation."""
-        return single_cell(self.positions_of(observation))
 
     def positions_of(self, observations: Any) -> np.ndarray:
         """The agent's (row, col) in each observation as floats, (n, 2)."""

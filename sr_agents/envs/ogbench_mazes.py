@@ -11,10 +11,10 @@ from sr_agents.envs.layout import Cell, floor_cell
 from sr_agents.envs.ogbench_adapters import FlatEnv, GoalEnv, OGBenchEnv, Step
 from sr_agents.envs.ogbench_core import has_ball, maze_cell_centres, maze_positions, maze_walls
 from sr_agents.envs.regions import RegionTask
-from sr_agents.envs.topdown import single_cell
+from sr_agents.envs.topdown import OnMap
 
 
-class MazeEnv(OGBenchEnv):
+class MazeEnv(OnMap, OGBenchEnv):
     """Adds `TopDown`, and pictures that need no GL."""
 
     def __init__(self, bare: Any, task_options: dict[str, Any], render_mode: str | None) -> None:
@@ -25,10 +25,6 @@ class MazeEnv(OGBenchEnv):
     def positions_of(self, observations: Any) -> np.ndarray:
         """The agent's fractional (row, col) in each observation, (n, 2)."""
         return maze_positions(self.bare, self._states(observations)[:, :2])
-
-    def cell_of(self, observation: Any) -> Cell:
-        """The `(row, col)` that holds the agent in one observation."""
-        return single_cell(self.positions_of(observation))
 
     def observation_of(self, cell: Cell) -> np.ndarray:
         """A flat observation with the agent, and any ball, at the centre of `(row, col)`."""

@@ -42,12 +42,15 @@ def values_at(cell_values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return cell_values[rows, cols]
 
 
-def single_cell(positions: np.ndarray) -> Cell:
-    """The cell that holds the only one of `positions`."""
-    if len(positions) != 1:
-        raise ValueError(f"cell_of takes one observation, not {len(positions)}. Use positions_of for a batch.")
-    row, col = np.floor(positions[0] + 0.5)
-    return int(row), int(col)
+class OnMap:
+    """What this package's envs add to `TopDown`."""
+
+    def cell_of(self: Any, observation: Any) -> Cell:
+        """The `(row, col)` that holds the agent in one observation."""
+        if len(positions := self.positions_of(observation)) != 1:
+            raise ValueError(f"cell_of takes one observation, not {len(positions)}. Use positions_of for a batch.")
+        row, col = np.floor(positions[0] + 0.5)
+        return int(row), int(col)
 
 
 def cell_distances(walls: np.ndarray) -> np.ndarray:

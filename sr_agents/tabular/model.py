@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, SuperLU
 
-from sr_agents.common.arrays import leads_to
+from sr_agents.common.arrays import group_means, leads_to
 from sr_agents.solver import Choices, factorize, solve
 from sr_agents.tabular.counts import TransitionCounts
 
@@ -50,8 +50,7 @@ class EmpiricalModel:
 
     def arrival_rewards(self, rewards: np.ndarray) -> np.ndarray:
         """The mean reward (n_states,) for arriving in each state, and 0 where nothing arrived."""
-        arrivals = np.bincount(self.next_rows, self.counts, len(self.states))
-        return np.bincount(self.next_rows, self.counts * rewards, len(self.states)) / arrivals.clip(1)
+        return group_means(self.next_rows, rewards, self.counts, np.zeros(len(self.states)))
 
     def gains(self, heights: np.ndarray) -> np.ndarray:
         """The expected `heights[s'] - heights[s]` (n_states, n_actions). An untried action is worse than any other."""

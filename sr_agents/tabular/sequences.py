@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import breadth_first_order
 
 from sr_agents.common.limits import require_dense_fits
-from sr_agents.solver import Choices, factorize, solve
+from sr_agents.solver import factorize
 from sr_agents.tabular.exact import require_discount
 
 
@@ -77,19 +78,12 @@ class SequenceSR:
 
     def plan(self, start: Hashable, goal: Hashable) -> list[Hashable] | None:
         """The shortest route from `start` to `goal`, both included, or None if the logs hold none that is open."""
-        route, target = [self._row_of(start)], self._row_of(goal)
-        sources, arrivals, _ = self._open_steps()
-        # Any discount ranks routes by length, and one near 1 keeps the longest from rounding to 0.
-        discount, n_states = 1 - 1 / (len(self._rows) + 1), len(self._rows)
-        outcomes = sparse.csr_array(
-            (discount * (arrivals != target), (np.arange(len(sources)), arrivals)), (len(sources), n_states)
-        )
-        solution = solve(Choices(sources, outcomes), arrivals == target)
+        route, target, states = [self._row_of(start)], self._row_of(goal), self.states
+        onward = breadth_first_order(self._chain().T, target)[1]
         while route[-1] != target:
-            if solution.values[route[-1]] <= 0:
+            if onward[route[-1]] < 0:
                 return None
-            route.append(arrivals[solution.best[route[-1]]])
-        states = self.states
+            route.append(onward[route[-1]])
         return [states[row] for row in route]
 
     def _row_of(self, state: Hashable) -> int:
@@ -97,15 +91,11 @@ class SequenceSR:
             raise ValueError(f"The state {state!r} was never visited; add a sequence that holds it.")
         return self._rows[state]
 
-    def _open_steps(self) -> np.ndarray:
-        """(3, n_steps): the sources, ascending, their arrivals and their counts."""
-        steps = sorted((*step, count) for step, count in self._steps.items() if step[1] not in self._dropped)
-        return np.array(steps, np.int64).reshape(-1, 3).T
-
     def _chain(self) -> sparse.csr_array:
         n_states = len(self._rows)
         if not n_states:
             raise ValueError("There are no states yet; add a sequence first.")
-        sources, arrivals, counts = self._open_steps()
+        steps = sorted((*step, count) for step, count in self._steps.items() if step[1] not in self._dropped)
+        sources, arrivals, counts = np.array(steps, np.int64).reshape(-1, 3).T
         visits = np.bincount(sources, counts, n_states) + [self._endings[row] for row in range(n_states)]
         return sparse.csr_array((self.gamma * counts / visits[sources], (sources, arrivals)), (n_states, n_states))

@@ -183,3 +183,13 @@ def _checked_rewards(values: Any, n: int, what: str) -> np.ndarray:
     if not np.isfinite(as_stored(rewards)).all():
         raise ValueError(f"The {what} holds NaN, infinity or a number too large for float32; give finite rewards.")
     return rewards.reshape(n)
+
+
+def task_to_plain(task: Task | None) -> dict[str, np.ndarray]:
+    return {name: array for name, array in vars(task).items() if array is not None} if task else {}
+
+
+def task_from_plain(arrays: dict[str, np.ndarray]) -> Any:
+    if not arrays:
+        return None
+    return GoalTask(**arrays) if "goal" in arrays else RewardTask(**arrays)

@@ -11,6 +11,7 @@ from torch import nn
 
 from sr_agents import FB, SF, ChainSwitch, Dataset, FBPiSwitch
 from sr_agents.agents.chain import steering_graph
+from sr_agents.agents.chain.settings import ChainSettings
 from sr_agents.agents.parts.following import AVOIDED, MEMORY_SIZE, steer
 from sr_agents.data.batches import to_tensor
 from sr_agents.data.codec import Field, ObservationCodec
@@ -126,7 +127,7 @@ def test_the_graph_does_not_depend_on_the_size_of_its_blocks(monkeypatch):
 
     def tables():
         return steering_graph.steering_graph(
-            data, 4 * data.states, 100, 12, 3, 0.99, np.random.default_rng(0)
+            data, 4 * data.states, ChainSettings(max_landmarks=100), np.random.default_rng(0)
         ).to_tables()
 
     whole = tables()

@@ -1,19 +1,15 @@
 """A task's routes over one landmark graph, and following them while watching for progress."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sr_agents.agents.chain.graph import LandmarkGraph
-from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
-from sr_agents.agents.parts.cell_rewards import cell_rewards
+from sr_agents.agents.chain.routes import Route
 from sr_agents.agents.parts.following import AVOIDED, follow
 from sr_agents.tasks.concerns import MOST_CUT_OFF, OUTSIDE, no_way
-from sr_agents.tasks.task import RewardTask
-
-_ROUTE_CACHE_ROWS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -77,20 +73,3 @@ class ChainPlan:
             what, reached = "goal", values > 0
         tolerated = 0 if graph.is_exact and self.goals is not None else MOST_CUT_OFF
         return no_way(~reached[~graph.is_boundary], what, bool(graph.terminal.any()), tolerated)
-
-
-class Planner:
-    """Makes plans over one graph, and remembers the routes to goals."""
-
-    def __init__(self, graph: LandmarkGraph) -> None:
-        self.graph = graph
-        self._route_to = lru_cache(_ROUTE_CACHE_ROWS // len(graph))(partial(plan_route_to, graph))
-
-    def to_goals(self, goals: np.ndarray, points: np.ndarray) -> ChainPlan:
-        return ChainPlan(self.graph, self._route_to, self.graph.locate(goals, points), points, goals)
-
-    def for_reward(self, task: RewardTask, points: np.ndarray, from_training: bool) -> ChainPlan:
-        graph, paid = self.graph, replace(cell_rewards(self.graph, task, points), from_training=from_training)
-        route = lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided))
-        peak = np.array([paid.holding.argmax()])
-        return ChainPlan(graph, route, peak, paid.spots[peak], None, paid.concern)

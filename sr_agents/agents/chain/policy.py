@@ -1,23 +1,29 @@
 """ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
 
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from sr_agents.agents.chain.action_graph import action_menu
 from sr_agents.agents.chain.graph import LandmarkGraph
-from sr_agents.agents.chain.plans import ChainPlan, Planner
+from sr_agents.agents.chain.plans import ChainPlan
+from sr_agents.agents.chain.routes import plan_route, plan_route_to
 from sr_agents.agents.chain.settings import ChainSettings
+from sr_agents.agents.parts.cell_rewards import cell_rewards
 from sr_agents.agents.parts.following import MEMORY_SIZE
 from sr_agents.agents.parts.low_level import SteeringPolicy
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.tasks.task import RewardTask
 
+_ROUTE_CACHE_ROWS = 4_000_000
+
 
 class ChainPolicy(SteeringPolicy[ChainPlan]):
     memory_size = MEMORY_SIZE
     judges_goals = True
-    planner: Planner
+    graph: LandmarkGraph
     settings: ChainSettings
 
     def __init__(self, blueprint: Blueprint, settings: ChainSettings) -> None:
@@ -26,10 +32,17 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
         self._menu = action_menu(blueprint.actions)
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
-        return self.planner.to_goals(goals, self.embedding(goals))
+        points = self.embedding(goals)
+        return ChainPlan(self.graph, self._route_to, self.graph.locate(goals, points), points, goals)
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> ChainPlan:
-        return self.planner.for_reward(task, self.embedding(task.observations), task is samples)
+        graph = self.graph
+        paid = replace(cell_rewards(graph, task, self.embedding(task.observations)), from_training=task is samples)
+        route, peak = (
+            lru_cache(256)(lambda _, avoided: plan_route(graph, paid, avoided)),
+            np.array([paid.holding.argmax()]),
+        )
+        return ChainPlan(graph, route, peak, paid.spots[peak], None, paid.concern)
 
     def act(self, plan: ChainPlan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         if self.settings.planning and plan.graph.n_actions:
@@ -64,7 +77,7 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
         return plan.concerns()
 
     def tables(self) -> dict[str, np.ndarray]:
-        return super().tables() | (self.planner.graph.to_tables() if self.embedding.axes.size else {})
+        return super().tables() | (self.graph.to_tables() if self.embedding.axes.size else {})
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         super().set_tables(tables)
@@ -72,7 +85,7 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
             self.set_graph(LandmarkGraph.from_tables(tables, self.blueprint.observations.layout))
 
     def set_graph(self, graph: LandmarkGraph) -> None:
-        self.planner = Planner(graph)
+        self.graph, self._route_to = graph, lru_cache(_ROUTE_CACHE_ROWS // len(graph))(partial(plan_route_to, graph))
         self.settings.choose("graph", "exact" if graph.is_exact else "smoothed" if graph.n_actions else "steering")
         self.settings.choose("n_landmarks", int(np.count_nonzero(~graph.is_boundary)))
         self.settings.choose("n_coordinates", graph.points.shape[1])

@@ -28,7 +28,7 @@ class ChainSettings(DeepSettings):
     n_coordinates: NCoordinates = AUTO
     n_landmarks: PositiveInt = AUTO
     max_landmarks: PositiveInt = 1500
-    #: How many of the data's steps one edge, and the way to a subgoal, may take.
+    #: How many of the data's steps a subgoal lies ahead.
     horizon: PositiveInt = 16
     #: How strongly routes avoid where the data is sparse, as it is along walls; 0 takes the shortest.
     fringe_cost: NonNegativeFloat = 3.0

@@ -1,8 +1,5 @@
 """The graph whose edges the low level steers. An edge exists only where the data went, so none crosses a wall."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
@@ -15,29 +12,12 @@ from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
 from sr_agents.data.summary.motion import Motion, blocks
 
 _FEWEST_LANDMARKS = 200
-_MAX_HOPS = 4
-#: An edge past other landmarks needs this share of the visits to its source. Rarer edges also count as slower.
-_MIN_SHARE = 0.02
-_STEPS_PER_NAT_OF_RARITY = 2.0
-#: No edge passes a landmark where more than this share of visits end by chance.
-_RISKY = 0.01
-
-
-@dataclass(frozen=True)
-class _Visits:
-    """The data as runs of steps spent at one landmark. Each array has a row for each run."""
-
-    landmark: np.ndarray
-    start: np.ndarray
-    #: Whether the next run follows by the agent's own movement, and whether by a jump or a termination.
-    goes_on: np.ndarray
-    by_chance: np.ndarray
 
 
 def steering_graph(
     data: Dataset, points: np.ndarray, settings: ChainSettings, rng: np.random.Generator
 ) -> LandmarkGraph:
-    """`points` are the slow coordinates of `data.states`. An edge is at most `horizon` of the data's steps long.
+    """`points` are the slow coordinates of `data.states`. Edges join landmarks that the data stepped between.
 
     Each nat by which the data is sparser than nearby adds `fringe_cost` times its length to an edge's time.
     """
@@ -58,22 +38,23 @@ def steering_graph(
     reach, flowing = motion.travel(horizon)
     look_ahead = max(reach, spacing)
 
-    is_last = (landmark != np.roll(landmark, -1)) | ~moves
-    by_chance = (jumps | (linked & np.roll(is_boundary, -1)))[is_last]
-    visits = _Visits(landmark[is_last], np.flatnonzero(np.roll(is_last, 1)), moves[is_last], by_chance)
-    n_visits = np.bincount(visits.landmark[linked[is_last]], minlength=n).clip(1)
+    # A visit is a run of steps at one landmark. These are the last rows of the visits that have a next.
+    leaving = np.flatnonzero(((landmark != np.roll(landmark, -1)) | ~moves) & linked)
+    origins, arrivals = landmark[leaving], landmark[leaving + 1]
+    n_visits = np.bincount(origins, minlength=n).clip(1)
     # A jump or a termination is chance, not choice: every choice at a landmark runs its risk.
-    ends = np.flatnonzero(by_chance)
+    by_chance, by_choice = jumps[leaving] | is_boundary[leaving + 1], moves[leaving]
     pooling = _pooling(path[chosen], is_jump, look_ahead)
-    chance = pooling @ summed(visits.landmark[ends], visits.landmark[ends + 1], 1.0, (n, n))
+    chance = pooling @ summed(origins[by_chance], arrivals[by_chance], 1.0, (n, n))
     chance = sparse.diags_array(1 / (pooling @ n_visits)) @ chance
     risk = chance.sum(axis=1).clip(0, 1)
 
-    source, target, share, passed = _edges(visits, n_visits, risk > _RISKY, horizon)
+    source, target = summed(origins[by_choice], arrivals[by_choice], 1.0, (n, n)).nonzero()
+    passed = sparse.eye_array(n, format="csr")[source]
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
     sparsity = _sparsity(path[chosen], flowing, look_ahead) * ~is_boundary[chosen]
-    length *= 1 + settings.fringe_cost * (passed @ sparsity + sparsity[target]) / 2
-    duration = np.r_[length - _STEPS_PER_NAT_OF_RARITY * np.log(share), np.where(is_boundary[chosen], 1, horizon)]
+    length *= 1 + settings.fringe_cost * (sparsity[source] + sparsity[target]) / 2
+    duration = np.r_[length, np.where(is_boundary[chosen], 1, horizon)]
     source, target = np.r_[source, np.arange(n)], np.r_[target, np.arange(n)]
     discount = gamma**duration
     arriving = summed(np.arange(len(source)), target, (1 - risk[source]) * ~terminal[source], (len(source), n))
@@ -113,42 +94,6 @@ def _pooling(landmarks: np.ndarray, is_jump: np.ndarray, radius: float) -> spars
     first, second = members[KDTree(landmarks[members]).query_pairs(radius, output_type="ndarray")].T
     own = np.arange(len(landmarks))
     return summed(np.r_[own, first, second], np.r_[own, second, first], 1.0, (len(own), len(own)))
-
-
-def _walks(visits: _Visits, risky: np.ndarray, horizon: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Batches of the data's walks: the landmarks (n, hops) that each passes, and the new one where it arrives."""
-    landmark = visits.landmark
-    for going in blocks(len(landmark)):
-        for hops in range(1, _MAX_HOPS + 1):
-            going = going[visits.goes_on[going + hops - 1]]
-            if hops > 1:
-                in_time = visits.start[going + hops] - visits.start[going + 1] < horizon
-                going = going[in_time & ~risky[landmark[going + hops - 1]]]
-            passing = landmark[going[:, None] + np.arange(hops)].astype(np.int64)
-            first_arrival = (passing != landmark[going + hops, None]).all(axis=1)
-            yield passing[first_arrival], landmark[going + hops][first_arrival]
-
-
-def _edges(
-    visits: _Visits, n_visits: np.ndarray, risky: np.ndarray, horizon: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, sparse.csr_array]:
-    """Each edge's source and target, the share of visits that took it, and the share of it spent at each landmark."""
-    n = len(n_visits)
-    counts = sparse.csr_array((n, n))
-    for passing, arrival in _walks(visits, risky, horizon):
-        counts += summed(passing[:, 0], arrival, 1.0, (n, n))
-    counts.sort_indices()
-    source, target = counts.nonzero()
-    arrivals = counts.data
-    share = (arrivals / n_visits[source]).clip(max=1)
-    keys = source.astype(np.int64) * n + target
-    passed = sparse.csr_array((len(keys), n))
-    kept = share >= _MIN_SHARE
-    for passing, arrival in _walks(visits, risky, horizon):
-        hops, edge = passing.shape[1], np.searchsorted(keys, passing[:, 0] * n + arrival)
-        passed += summed(edge.repeat(hops), passing.ravel(), (1 / hops / arrivals[edge]).repeat(hops), passed.shape)
-        kept[edge] |= hops == 1  # however rare, a step between neighbours may be the only way through
-    return source[kept], target[kept], share[kept], passed[kept]
 
 
 def _sparsity(landmarks: np.ndarray, flowing: np.ndarray, look_ahead: float) -> np.ndarray:

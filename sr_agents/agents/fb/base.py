@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 
 from sr_agents.agents.base import Agent
 from sr_agents.agents.fb.cells.learner import CellLearner
@@ -13,7 +12,6 @@ from sr_agents.agents.fb.cells.partition import has_finite_states, patches_suit
 from sr_agents.agents.fb.cells.policy import CellPolicy
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.fb.settings import MAX_CELLS
-from sr_agents.agents.parameters import parameters_in
 from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.settings import AUTO
 from sr_agents.data.collector import Collector
@@ -48,6 +46,7 @@ class LatentAgent(Agent):
     #: Whether there are cells for other data too.
     has_patches: ClassVar[bool] = True
     policy: LatentPolicy | CellPolicy
+    learner: Any
     #: Whether `set_parameters` has brought trained weights, and the data that the representation was last held against.
     _has_parameters = False
     _adapted_to: tuple[Dataset, int] | None = None
@@ -76,7 +75,7 @@ class LatentAgent(Agent):
 
     def _adapt_to(self, data: Dataset) -> None:
         """Until the first update, the latest data chooses. After that only too many states change the choice."""
-        state = (data, len(data) + data.n_dropped)
+        state = (data, data.n_seen)
         if state == self._adapted_to:
             return
         if not self._is_trained:
@@ -110,9 +109,7 @@ class LatentAgent(Agent):
 
     def _outgrows_its_cells(self, data: Dataset) -> bool:
         is_counted = isinstance(self.policy, CellPolicy) and self.settings.partition == "states"
-        keeps_cells = getattr(self.learner, "high_level_only", False) or (
-            self._run and self._knows_more_than_its_buffer
-        )
+        keeps_cells = self.learner.high_level_only or (self._run and self._knows_more_than_its_buffer)
         return is_counted and not keeps_cells and len(distinct_rows(data.states)) > self._most_states
 
     def _choose(self, kind: str) -> None:
@@ -125,20 +122,13 @@ class LatentAgent(Agent):
             self.learner.offline = offline
         self._warn_of_unused(vars(self.settings))
 
-    def set_parameters(
-        self, load_path_or_dict: Any, exact_match: bool = True, device: torch.device | str = "auto"
-    ) -> None:
-        parameters = parameters_in(load_path_or_dict)
+    def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
         weights = parameters.get("policy", {})
         is_trained = bool(float(weights.get("tables.gamma", 0)) and parameters.get("task", {"samples": 1})["samples"])
         over_cells = "tables.projection" in weights
-        if (
-            weights
-            and over_cells != isinstance(self.policy, CellPolicy)
-            and "representation" in self.settings.left_to_data
-        ):
+        if weights and over_cells != isinstance(self.policy, CellPolicy) and not self.settings.given("representation"):
             self._choose("learned" if not over_cells else "patches" if weights.get("tables.spacing") else "states")
-        super().set_parameters(parameters, exact_match, device)
+        super()._take_parameters(parameters, exact_match)
         if weights:
             self._has_parameters, self._adapted_to = is_trained, None
             if is_trained and self.settings.representation is AUTO:

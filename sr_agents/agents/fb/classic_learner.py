@@ -10,11 +10,9 @@ from sr_agents.agents.fb.learner import Embedded, LatentLearner, Steps
 from sr_agents.agents.fb.settings import FBSettings
 from sr_agents.agents.learner import Metrics, Phase
 from sr_agents.data.dataset import Dataset
-from sr_agents.losses import td_loss
+from sr_agents.losses import deterministic_actor_loss, td_loss
 from sr_agents.networks.optimizer import Descent
 
-#: Past this, the actor's outputs before their tanh are pulled back.
-_FREE_RANGE = 1.5
 #: A value may pass its bound by this factor, or noise alone would drag down those that belong at the bound.
 _SLACK = 1.2
 
@@ -71,11 +69,7 @@ class ActionLearner(LatentLearner):
         if policy.discrete:
             return -policy.actor.log_likelihood(states, taken).mean()
         unbounded = policy.actor(torch.cat([states, latents], 1))
-        actions = unbounded.tanh()
-        values = (policy.forward_of(policy.forward_map, states, actions, latents).mean(0) * latents).sum(1)
+        values = (policy.forward_of(policy.forward_map, states, unbounded.tanh(), latents).mean(0) * latents).sum(1)
         # In units of what one step's delay costs, so that `bc_weight` means the same for every reward and `gamma`.
         step_cost = (1 - settings.gamma) * values.detach().abs().mean() + 1e-6
-        cloning = settings.bc_weight * policy.cloning * (actions - taken).square().sum(1)
-        # Deep in tanh's tails the actor would get no gradient with which to change its mind.
-        saturation = (unbounded.abs() - _FREE_RANGE).relu().square().sum(1)
-        return (cloning + saturation - values / step_cost).mean()
+        return deterministic_actor_loss(unbounded, values / step_cost, taken, settings.bc_weight * policy.cloning)

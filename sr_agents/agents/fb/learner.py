@@ -60,7 +60,7 @@ class Embedded(NamedTuple):
 
 
 class LatentLearner(Learner):
-    train_freq = 2
+    train_freq, high_level_only = 2, False
 
     def __init__(self, policy: LatentPolicy, forward_map: ForwardMap) -> None:
         super().__init__()

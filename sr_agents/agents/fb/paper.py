@@ -4,7 +4,7 @@ The rows of a batch are independent. So each mixture gives fixed rows to each of
 serves as a random state, whose `B` is then already known.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,7 +44,7 @@ class PaperLearner(TwoStageLearner):
     def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:
         return 1
 
-    def sample_stage_1(self, sampler: Sampler) -> PaperBatch:
+    def sample_steps(self, sampler: Sampler) -> Any:
         self.fit_whitener()
         index = sampler.indices(n := self.settings.batch_size)
         return PaperBatch(
@@ -107,8 +107,11 @@ class PaperLearner(TwoStageLearner):
     def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
         return sampler.goals(starts[: len(starts) // 2])
 
-    def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor:
+    def mixed_latents(self, futures: Tensor, features: Tensor, noise: Tensor) -> Tensor:
         return torch.cat([futures, on_sphere(noise[len(futures) :], self.policy.d)])
+
+    def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
+        return advantage
 
 
 def _same(first: Tensor, second: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from sr_agents.agents.fb.cells.switch_learner import CellSwitchLearner
 from sr_agents.agents.fb.cells.switch_policy import CellSwitchPolicy
 from sr_agents.agents.fb.paper import PaperLearner
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
-from sr_agents.agents.fb.switch_learner import CpuLearner, TwoStageLearner
+from sr_agents.agents.fb.switch_learner import TwoStageLearner
 from sr_agents.agents.fb.switch_policy import SwitchPolicy
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.policy import Blueprint, Policy
@@ -37,7 +37,7 @@ class FBPiSwitch(LatentAgent):
             over_cells = CellSwitchPolicy(blueprint, settings).to(blueprint.device)
             return over_cells, CellSwitchLearner(over_cells)
         policy = SwitchPolicy(blueprint, settings).to(blueprint.device)
-        return policy, PaperLearner(policy) if settings.recipe == "paper" else CpuLearner(policy)
+        return policy, PaperLearner(policy) if settings.recipe == "paper" else TwoStageLearner(policy)
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)

@@ -1,6 +1,5 @@
 """FB π-Switch's two stages, with the losses and sampling that suit a CPU. The paper's own are in `fb.paper`."""
 
-from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sr_agents import formulas, losses
-from sr_agents.agents.fb.learner import LatentLearner, Steps
+from sr_agents.agents.fb.learner import LatentLearner
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
 from sr_agents.agents.fb.switch_policy import SwitchPolicy
 from sr_agents.agents.learner import Metrics, Phase
@@ -39,29 +38,12 @@ class TwoStageLearner(LatentLearner):
     policy: SwitchPolicy
     settings: FBPiSwitchSettings
     #: The cap on the log of a weight in either level's regression.
-    log_weight_cap: ClassVar[float]
+    log_weight_cap: ClassVar[float] = 3.0
 
     def __init__(self, policy: SwitchPolicy) -> None:
         super().__init__(policy, policy.forward_map)
         self.descents["low level"] = Descent(policy.low_level.parameters())
         self.descents["high level"] = Descent(policy.high_level.parameters())
-        self.high_level_only = False
-
-    @abstractmethod
-    def sample_stage_1(self, sampler: Sampler) -> Any: ...
-
-    @abstractmethod
-    def update_stage_1(self, batch: Any, /) -> Metrics: ...
-
-    @abstractmethod
-    def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
-        """`Subgoals.futures`, given the transitions that leave the states and that arrive in the subgoals."""
-
-    @abstractmethod
-    def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor: ...
-
-    def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
-        return advantage
 
     @property
     def phases(self) -> Sequence[Phase]:
@@ -71,7 +53,7 @@ class TwoStageLearner(LatentLearner):
         )
         if self.high_level_only:
             return [second]
-        first = Phase("stage 1", 1 - share, self.sample_stage_1, self.update_stage_1)
+        first = Phase("stage 1", 1 - share, self.sample_steps, self.update_stage_1)
         return [first, second] if self.settings.high_level == "learned" else [first]
 
     def budget_of_both_stages(self, data: Dataset) -> int:
@@ -79,6 +61,22 @@ class TwoStageLearner(LatentLearner):
 
     def default_budget(self, data: Dataset) -> int:
         return max(round(self.budget_of_both_stages(data) * sum(phase.share for phase in self.phases)), 1)
+
+    def update_stage_1(self, steps: Any) -> Metrics:
+        policy, embedded = self.policy, self.embed(steps)
+        states, latents = embedded.states, embedded.latents
+        with torch.no_grad():
+            both = torch.cat([states, embedded.next_states])
+            here, there = self.target.network(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
+            target = steps.discounts[:, None] * there
+            returns = ((steps.arrivals[:, None] * embedded.features @ policy.precision + target) * latents).sum(1)
+            values = (here * latents).sum(1)
+            advantage = returns - values
+            weights = 2 * losses.expectile_weights(advantage, self.settings.expectile)
+        forward = policy.forward_map(states, latents, policy.shortcut)
+        metrics = self.descend_on_measure(steps, embedded, forward, target, returns, weights)
+        loss = self.descend_on_low_level(states, latents, steps.actions, _standardised(advantage, values))
+        return metrics | {"low_level_loss": loss, "value": values.mean()}
 
     def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:
         policy, inputs = self.policy, torch.cat([states.detach(), latents], 1)
@@ -107,7 +105,7 @@ class TwoStageLearner(LatentLearner):
         with torch.no_grad():
             states, subgoals, futures = map(policy.encoder, (batch.observations, batch.subgoals, batch.futures))
             seeking = policy.backward_map(subgoals)
-            latents = self.stage_2_latents(policy.backward_map(futures), seeking, batch.noise)
+            latents = self.mixed_latents(policy.backward_map(futures), seeking, batch.noise)
             terms = policy.switching_terms(states, subgoals, seeking, latents, latents, batch.goes_on)
             advantage = formulas.advantage_of(settings.advantage, terms)
             scores = self.subgoal_scores(advantage, terms)
@@ -120,34 +118,9 @@ class TwoStageLearner(LatentLearner):
             "reach_discount": terms["reach"].mean(),
         }
 
-
-class CpuLearner(TwoStageLearner):
-    log_weight_cap = 3.0
-
-    def sample_stage_1(self, sampler: Sampler) -> Steps:
-        return self.sample_steps(sampler)
-
-    def update_stage_1(self, steps: Steps) -> Metrics:
-        policy, embedded = self.policy, self.embed(steps)
-        states, latents = embedded.states, embedded.latents
-        with torch.no_grad():
-            both = torch.cat([states, embedded.next_states])
-            here, there = self.target.network(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
-            target = steps.discounts[:, None] * there
-            returns = ((steps.arrivals[:, None] * embedded.features @ policy.precision + target) * latents).sum(1)
-            values = (here * latents).sum(1)
-            advantage = returns - values
-            weights = 2 * losses.expectile_weights(advantage, self.settings.expectile)
-        forward = policy.forward_map(states, latents, policy.shortcut)
-        metrics = self.descend_on_measure(steps, embedded, forward, target, returns, weights)
-        loss = self.descend_on_low_level(states, latents, steps.actions, _standardised(advantage, values))
-        return metrics | {"low_level_loss": loss, "value": values.mean()}
-
     def sample_tasks(self, sampler: Sampler, starts: Tensor, subgoals: Tensor) -> Tensor:
+        """`Subgoals.futures`, given the transitions that leave the states and that arrive in the subgoals."""
         return self.sample_futures(sampler, subgoals)
-
-    def stage_2_latents(self, futures: Tensor, seeking: Tensor, noise: Tensor) -> Tensor:
-        return self.mixed_latents(futures, seeking, noise)
 
     def subgoal_scores(self, advantage: Tensor, terms: dict[str, Tensor]) -> Tensor:
         # Staying put has the best advantage there is, zero. So a subgoal also earns credit for being far away.

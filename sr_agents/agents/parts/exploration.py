@@ -103,13 +103,10 @@ class Explorer:
     def _follow_policy(self, collector: Collector) -> np.ndarray:
         assert self.samples is not None
         if collector.goals is not None:
-            self._plan = self._plan_goals(collector.goals, self.samples)
+            self._plan = self.policy.plan_goals_quickly(collector.goals, self.samples)
         elif self._plan is None:
             self._plan = self.policy.plan(self.samples, self.samples)
         return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
-
-    def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
-        return self.policy.plan_goals(goals, samples)
 
     def _look_for_a_task(self, collector: Collector) -> None:
         assert self.samples is not None

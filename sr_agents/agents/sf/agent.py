@@ -5,20 +5,10 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.learner import SFLearner
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.tasks.task import RewardTask
-
-
-class SFExplorer(Explorer):
-    policy: SFPolicy
-
-    def _plan_goals(self, goals: np.ndarray, samples: RewardTask) -> Any:
-        # Every update would make the sweeps stale.
-        return [self.policy.plan_goal(goal, samples, sweep=False) for goal in goals[:, None]]
 
 
 class SF(Agent):
@@ -31,7 +21,6 @@ class SF(Agent):
     """
 
     settings_class = SFSettings
-    explorer_class = SFExplorer
     takes_transition_rewards = True
     policy: SFPolicy
 

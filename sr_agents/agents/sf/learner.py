@@ -10,13 +10,12 @@ from torch.nn import functional
 from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.agents.sf.statistics import StatisticsSchedule
 from sr_agents.agents.sf.universal import best_actions, evaluate, rewards_of
 from sr_agents.data.batches import Sampler, Transitions
 from sr_agents.data.dataset import Dataset
-from sr_agents.losses import td_loss, universal_td_losses
+from sr_agents.losses import deterministic_actor_loss, td_loss, universal_td_losses
 from sr_agents.networks.optimizer import Descent
-from sr_agents.networks.targets import TargetNetwork
+from sr_agents.networks.targets import StatisticsSchedule, TargetNetwork
 
 #: Each update trains on this many goals and this many random rewards.
 _N_GOALS, _N_MIXTURES = 40, 24
@@ -24,10 +23,6 @@ _N_GOALS, _N_MIXTURES = 40, 24
 _STEPS_PER_UPDATE = 4
 _FIRST_N_STEPS, _LAST_N_STEPS, _UPDATES_PER_SHORTENING = 5, 2, 500
 _TARGET_NOISE = 0.1
-#: Keeps the actor's tanh from saturating, where it would stop learning.
-_SATURATION_PENALTY = 1e-3
-#: Goals pay at most 1 and are the hardest to get right, so the other transfer losses are scaled down to match.
-_MIXTURE_WEIGHT, _SUCCESSOR_WEIGHT = 0.1, 0.05
 
 
 class SFLearner(Learner):
@@ -96,10 +91,8 @@ class SFLearner(Learner):
         metrics = {"reward_loss": self._descend("reward", loss, self.critic_target)}
         if actor_critic.actor is not None and int(self.critic_target.n_updates) % 2 == 0:
             unbounded = actor_critic.actor(here := here.detach())
-            actions = unbounded.tanh()
-            loss = _SATURATION_PENALTY * unbounded.square().mean() - actor_critic.critic(here, actions).mean()
-            if self.offline and self.settings.bc_weight:
-                loss = loss + self.settings.bc_weight * (actions - batch.actions).square().sum(1).mean()
+            values = actor_critic.critic(here, unbounded.tanh())[:, 0]
+            loss = deterministic_actor_loss(unbounded, values, batch.actions, self.offline * self.settings.bc_weight)
             metrics["actor_loss"] = self.descents["actor"].step(loss)
         return metrics
 
@@ -107,10 +100,7 @@ class SFLearner(Learner):
         """Transitions, the weights of random rewards, and for each task another reward to value its policy by."""
         features = self.features
         weights = sampler.normal(_N_MIXTURES, features.size)
-        # Each kind of feature gets a widely varying emphasis, so that many tasks are nearly of one kind alone.
-        kinds = (slice(0, 1), slice(1, features.given.start), features.given, features.learned)
-        for kind, emphasis in zip(kinds, (float(features.rewarded), 0.5, 3.0, 1.0), strict=True):
-            weights[:, kind] *= emphasis * sampler.uniform(_N_MIXTURES, 1) ** 4 / max(kind.stop - kind.start, 1) ** 0.5
+        weights[:, 0] *= features.rewarded
         probes = functional.pad(functional.normalize(sampler.normal(_N_MIXTURES + _N_GOALS, features.size)), (0, 1))
         return sampler.transitions(sampler.indices(self.settings.batch_size), self.settings.gamma), weights, probes
 
@@ -130,8 +120,9 @@ class SFLearner(Learner):
             targets = paid + batch.discounts[:, None, None] * ahead
         states, factors = universal.of_states(here), universal.of_tasks(tasks, weights).flatten(0, 1).T
         sums = (evaluate(states, batch.actions.view(len(here), -1, 1), self.actions) @ factors).view_as(targets)
-        of_mixtures, losses["goal_loss"], of_probes = universal_td_losses(sums, targets, len(mixtures))
-        losses |= {"mixture_loss": _MIXTURE_WEIGHT * of_mixtures, "successor_loss": _SUCCESSOR_WEIGHT * of_probes}
+        losses["mixture_loss"], losses["goal_loss"], losses["successor_loss"] = universal_td_losses(
+            sums, targets, len(mixtures)
+        )
         self._descend("transfer", torch.stack(list(losses.values())).sum(), self.universal_target)
         return {name: loss.detach() for name, loss in losses.items()}
 

@@ -54,6 +54,9 @@ class SFPolicy(PlanPerGoal[Solution]):
     def plan_goal(self, goal: np.ndarray, samples: RewardTask, sweep: bool = True) -> Solution:
         return self._solve(FittedReward.of_goal(self.features, goal), samples, sweep)
 
+    def plan_goals_quickly(self, goals: np.ndarray, samples: RewardTask) -> list[Solution]:
+        return [self.plan_goal(goal, samples, sweep=False) for goal in goals[:, None]]
+
     @torch.no_grad()
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> list[Solution]:
         terminates = bool(self.features.terminates)

@@ -16,12 +16,11 @@ from sr_agents.agents.sf.features import Features
 from sr_agents.agents.sf.networks import Critic
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SuccessorSettings
-from sr_agents.agents.sf.statistics import StatisticsSchedule
 from sr_agents.data.batches import Sampler, Transitions, to_array
 from sr_agents.data.dataset import Dataset
 from sr_agents.losses import td_loss
 from sr_agents.networks.optimizer import Descent
-from sr_agents.networks.targets import TargetNetwork
+from sr_agents.networks.targets import StatisticsSchedule, TargetNetwork
 from sr_agents.tasks.task import RewardTask
 
 

@@ -72,8 +72,8 @@ class SR(Agent):
         self._catch_up()
         return super().get_parameters()
 
-    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
-        super().set_parameters(*args, **kwargs)
+    def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
+        super()._take_parameters(parameters, exact_match)
         self._fitted_at = self.policy.counts.n_steps
 
     def fit(self) -> RewardTask:

@@ -54,11 +54,6 @@ def _stored(problem: inputs.Problem, seed: int) -> Rows:
         getattr(buffer, name)[:, 0] = column
     buffer.full = True
     sampler = Sampler(data, ActionCodec(env.action_space), torch.Generator().manual_seed(seed))
-    columns = (sampler.observations, sampler.actions, sampler.next_observations, sampler.rewards, sampler.terminated)
-
-    def sample() -> list[torch.Tensor]:
-        index = sampler.indices(_BATCH)
-        return [column(index) for column in columns]
 
     def load_plain() -> dict[str, np.ndarray]:
         with np.load("plain.npz") as file:
@@ -67,7 +62,10 @@ def _stored(problem: inputs.Problem, seed: int) -> Rows:
     calls: dict[str, list[Call]] = {
         "save, {} (peer: np.savez)": [partial(data.save, "data.npz"), partial(np.savez, "plain.npz", **plain)],
         "load, {} (peer: np.load)": [partial(Dataset.load, "data.npz"), load_plain],
-        "a batch of 256, {} (peer: SB3's buffer)": [sample, partial(buffer.sample, _BATCH)],
+        "a batch of 256, {} (peer: SB3's buffer)": [
+            lambda: sampler.transitions(sampler.indices(_BATCH), 0.99),
+            partial(buffer.sample, _BATCH),
+        ],
         "from_arrays, {}": [partial(Dataset.from_arrays, **arrays, terminals=data.terminated)],
         "from_replay_buffer, {}": [partial(Dataset.from_replay_buffer, buffer)],
     }

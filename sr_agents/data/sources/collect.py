@@ -7,6 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector.utils import batch_space, iterate
 from stable_baselines3.common.vec_env import VecEnv
 
 from sr_agents.common.files import MAX_ARCHIVE_BYTES
@@ -102,18 +103,13 @@ def _snapshot(observation: Any) -> Any:
 
 def _collect_vectorised(collector: Collector, n_steps: int, policy: Any, rng: np.random.Generator) -> None:
     action_codec, n_envs, follow = ActionCodec(collector.env.action_space), collector.env.num_envs, _following(policy)
+    batched = batch_space(collector.env.observation_space, n_envs)
     while len(collector.data) < n_steps:
         if policy is None:
             actions = action_codec.decode(action_codec.sample(n_envs, rng))
         elif hasattr(policy, "predict"):
             actions = follow(collector.raw_observations, collector.starts)
         else:
-            actions = np.array([policy(_row(collector.raw_observations, row)) for row in range(n_envs)])
+            actions = np.array([policy(row) for row in iterate(batched, collector.raw_observations)])
         collector.step(action_codec.field.encode(actions, "policy's action")[0])
     collector.data.end_episodes()
-
-
-def _row(observations: Any, row: int) -> Any:
-    if isinstance(observations, dict):
-        return {key: part[row] for key, part in observations.items()}
-    return tuple(part[row] for part in observations) if isinstance(observations, tuple) else observations[row]

@@ -67,7 +67,7 @@ def test_the_preset_has_the_papers_sizes_and_any_of_them_can_be_replaced(tmp_pat
 def test_stage_1_equals_a_loop_over_the_batch(env):
     with torch.enable_grad():
         model, sampler = prepared(env, Dataset.collect(env, 400, seed=0))
-        batches = [model.learner.sample_stage_1(sampler) for _ in range(5)]
+        batches = [model.learner.sample_steps(sampler) for _ in range(5)]
         batch, rows = max(batches, key=lambda each: each.terminated.sum()), Rows(model)
         metrics = model.learner.update_stage_1(batch)
     assert batch.terminated.any() == (env == "FrozenLake-v1")
@@ -126,7 +126,7 @@ def test_futures_follow_the_papers_distributions_and_stay_in_their_episode():
     env = gym.make("MountainCarContinuous-v0").unwrapped
     env.observation_space = gym.spaces.Box(0, len(clock), (1,))
     model, sampler = prepared(env, data, batch_size=8000)
-    first, second = model.learner.sample_stage_1(sampler), model.learner.sample_stage_2(sampler)
+    first, second = model.learner.sample_steps(sampler), model.learner.sample_stage_2(sampler)
 
     def steps_and_room(batch, later):
         now = batch.observations[: len(later), 0]

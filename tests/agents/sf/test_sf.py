@@ -155,7 +155,7 @@ def test_each_transition_gets_as_many_updates_with_any_number_of_envs(n_envs):
         ({"use_sde": True}, "use_sde has no meaning for SF"),
         ({"train_freq": (1, "epoch")}, "train_freq must be"),
         ({"tau": 0}, "tau must be"),
-        ({"features": 8}, "use n_features"),
+        ({"features": 8}, "features must be callable"),
         ({"features": lambda batch: batch[:, 0]}, "a row of features for each"),
         ({"features": lambda batch: batch * np.nan}, "NaN"),
     ],

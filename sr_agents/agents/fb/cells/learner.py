@@ -25,7 +25,7 @@ _TD_RATE_GAIN = 160.0
 
 
 class CellLearner(Learner):
-    train_freq = 4
+    train_freq, high_level_only = 4, False
 
     def __init__(self, policy: CellPolicy) -> None:
         super().__init__()

@@ -22,8 +22,6 @@ from sr_agents.networks.encoders import Whitener
 _FEWEST_CELLS, _MOST_CHOSEN_CELLS = 32, 512
 _CELLS_PER_PATCH = 0.6
 _LONGEST_TD_STEP, _ROOMY_TD_STEP = 16, 12
-#: A segment that gets less far than this share of the usual, as a fallen robot's does, teaches nothing.
-_LEAST_TRAVEL = 0.4
 
 
 def has_finite_states(data: Dataset, actions: ActionCodec, most: int) -> bool:
@@ -140,10 +138,6 @@ class CellTrajectories:
         last = np.where(jumps, places + 1, halts[np.searchsorted(halts, places)])
         starts = places[motion.linked]
         ends = np.minimum(starts + n_steps, last[starts])
-        if not cells.is_exact:
-            speeds = np.linalg.norm(path[ends] - path[starts], axis=1) / (ends - starts)
-            travels = (speeds >= _LEAST_TRAVEL * cells.look_ahead / n_steps) | motion.is_end[ends]
-            starts, ends = (starts[travels], ends[travels]) if travels.any() else (starts, ends)
         # A dead end that the data seldom turns into needs as good a value as a highway. Chance keeps its odds.
         origins, arrivals, d = nearest[starts], nearest[ends], len(cells)
         traffic = _traffic(origins * actions.size + taken[starts], d)

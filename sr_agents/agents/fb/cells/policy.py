@@ -19,7 +19,7 @@ from sr_agents.tasks.task import RewardTask
 
 
 class CellPolicy(EmbeddingPolicy[CellTask]):
-    judges_goals = True
+    judges_goals, sized_by_data = True, ("tables.", "over_cells.")
     cells: Cells
     settings: LatentSettings
 

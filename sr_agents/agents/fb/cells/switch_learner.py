@@ -33,7 +33,6 @@ class CellSwitchLearner(CellLearner):
     def __init__(self, policy: CellSwitchPolicy) -> None:
         super().__init__(policy)
         self.descents["steering"] = Descent([*policy.encoder.parameters(), *policy.low_level.parameters()])
-        self.high_level_only = False
         self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES
         abilities = torch.cpu.get_capabilities()
         self._in_bfloat16 = policy.blueprint.device.type == "cpu" and any(

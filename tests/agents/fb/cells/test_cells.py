@@ -314,11 +314,11 @@ def test_pixels_that_never_repeat_get_patches_and_cross_a_maze():
 
 def test_what_cells_cannot_do_is_said():
     data = Dataset.collect("SR/Open4x4-v0", 300, seed=0)
-    with pytest.warns(UserWarning, match="do not use n_peaks"):
+    with pytest.warns(UserWarning, match="no use for n_peaks"):
         FBPiSwitch("MlpPolicy", "SR/Open4x4-v0", n_peaks=0).learn_offline(data, 1)
-    with pytest.warns(UserWarning, match="do not use task_blend"):
+    with pytest.warns(UserWarning, match="no use for task_blend"):
         FBPiSwitch("MlpPolicy", "SR/Open4x4-v0").learn_offline(data, 1).task_blend = 0.5
-    with pytest.raises(ValueError, match="FB has cells only for Discrete actions"):
+    with pytest.raises(ValueError, match="FB can give each state a cell only with Discrete actions"):
         FB("MlpPolicy", "Pendulum-v1", representation="cells").learn_offline(Dataset.collect("Pendulum-v1", 300), 1)
     with pytest.raises(ValueError, match="limit of 1024 cells"):
         FBPiSwitch("MlpPolicy", "Pendulum-v1", representation="cells", latent_dim=5000)
