@@ -1,5 +1,6 @@
 """Every Python block of the manual runs, on small budgets. A page's blocks run in order and share their names."""
 
+import pkgutil
 import re
 import textwrap
 from pathlib import Path
@@ -45,3 +46,9 @@ def test_the_code_runs(page, small_budgets, tmp_path, monkeypatch):
     for block in BLOCK.finditer(text):
         lines_before = "\n" * text.count("\n", 0, block.start(2))  # so that a traceback shows the page's own line
         exec(compile(lines_before + textwrap.dedent(block[2]), ROOT / page, "exec"), names)
+
+
+def test_each_function_that_the_papers_page_names_exists():
+    table = (ROOT / "docs/paper.md").read_text("utf-8").split("## Where each equation is")[1].split("\n## ")[0]
+    names = re.findall(r"`((?:agents|formulas|losses|data|tasks|networks)\.[\w.]+)`", table)
+    assert len(names) > 10 and all(pkgutil.resolve_name(f"sr_agents.{name}") for name in names)

@@ -78,3 +78,31 @@ def test_advantage_weighted_loss(draw):
 def test_expectile_weights_favour_a_tie():
     weights = losses.expectile_weights(torch.tensor([-2.0, 0.0, 0.1]), 0.7)
     assert weights.tolist() == pytest.approx([0.3, 0.7, 0.7])
+
+
+@pytest.mark.parametrize("bc_weight", [0, 0.7])
+def test_deterministic_actor_loss(draw, bc_weight):
+    unbounded, values, taken = draw(N, D), draw(N), draw(N, D).detach()
+    total = sum(
+        1e-3 * unbounded[i] @ unbounded[i] / D - values[i] + bc_weight * torch.dist(unbounded[i].tanh(), taken[i]) ** 2
+        for i in ROWS
+    )
+    assert_same(losses.deterministic_actor_loss(unbounded, values, taken, bc_weight), total / N, unbounded, values)
+
+
+def test_gaussian_log_likelihood(draw):
+    means, values = draw(N, D), draw(N, D)
+    exact = torch.distributions.Normal(means, 1).log_prob(values).sum() + N * D * math.log(2 * math.pi) / 2
+    assert_same(losses.gaussian_log_likelihood(means, values).sum(), exact, means, values)
+
+
+def test_td_losses(draw):
+    predicted, target = draw(N, 2, 3), draw(N, 2, 3)
+
+    def mean_square(*places):
+        return sum((predicted[i, *at] - target[i, *at].item()) ** 2 for i in ROWS for at in places) / N / len(places)
+
+    expected = [mean_square((0, 0)), mean_square((0, 1), (0, 2)), mean_square((1, 0), (1, 1), (1, 2))]
+    for part in range(3):
+        assert_same(losses.universal_td_losses(predicted, target, 1)[part], expected[part], predicted, target)
+    assert_same(losses.td_loss(predicted[:, 0, 0], target[:, 0, 0]), mean_square((0, 0)), predicted, target)

@@ -37,3 +37,11 @@ print(definitions_folder())
 """
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path / "installed", capture_output=True, text=True)
     assert Path(result.stdout.strip()) == tmp_path / "installed/sr_agents/envs/assets"
+
+
+def test_the_tests_mirror_the_package():
+    def folders(top):
+        return {Path(name).parent.relative_to(top) for name in files_under(top) if name.endswith(".py")}
+
+    ours, tested = folders("sr_agents"), folders("tests")
+    assert tested <= ours and {folder for folder in ours if len(folder.parts) == 1} <= tested

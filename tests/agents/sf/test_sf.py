@@ -14,7 +14,6 @@ from stable_baselines3.common.torch_layers import NatureCNN
 
 from sr_agents import SF, Dataset, Router
 from sr_agents.agents.sf.universal import best_actions, evaluate
-from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec
 
 SMALL = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 32, "n_features": 4, "seed": 0}
@@ -79,16 +78,6 @@ def test_nothing_is_earned_after_termination():
     model = SF("MlpPolicy", env, rank=16, **FAST).learn_offline(Dataset.collect(env, 1000, seed=0), 500)
     np.testing.assert_allclose(model.q_values([0, 1])[:, RIGHT], [0.5, 1], atol=0.05)
     np.testing.assert_allclose(model.set_task(goal=2).q_values([0, 1])[:, RIGHT], [0.5, 1], atol=0.01)
-
-
-def test_returns_of_several_steps_stop_at_the_end_of_an_episode():
-    ends = {"terminals": [0, 0, 1, 0, 0], "timeouts": [0, 0, 0, 0, 1]}
-    steps = {"observations": [0, 1, 2, 4, 5], "next_observations": [1, 2, 3, 5, 6], "rewards": [1, 2, 4, 8, 16]}
-    data = Dataset.from_arrays(actions=[0] * 5, **steps, **ends)
-    sampler = Sampler(data, ActionCodec(spaces.Discrete(1)), torch.Generator().manual_seed(0))
-    start, _, *rest = sampler.transitions(sampler.indices(100), gamma=0.5, n_steps=2)[:5]
-    rows = set(zip(start.tolist(), *(column.tolist() for column in rest), strict=True))
-    assert rows == {(0, 2, 2, 0.25), (1, 4, 3, 0), (2, 4, 3, 0), (4, 16, 6, 0.25), (5, 16, 6, 0.5)}
 
 
 def test_the_closed_form_continuous_action_is_the_best_on_a_fine_grid():
