@@ -104,7 +104,6 @@ class Agent(AgentCore):
             if self.tensorboard_log is not None:
                 import_extra("tensorboard", "tensorboard")
             self._logger = configure_logger(self.verbose, self.tensorboard_log, log_name, reset)
-        self._setup_lr_schedule()
         self._run = run
         try:
             run.train(self._total_timesteps, self._init_callback(callback, progress_bar), log_name)

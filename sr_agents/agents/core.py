@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.utils import ConstantSchedule, safe_mean
+from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sr_agents import checkpoint
@@ -98,8 +98,8 @@ class AgentCore(BaseAlgorithm):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.settings_class.__dataclass_fields__ and "settings" in self.__dict__:
-            self.settings.change(name, value)
+        if "settings" in self.__dict__ and name in vars(self.settings):
+            self.settings.change(name, value, self.samples is not None)
             self.forget_plans()
         else:
             self.__dict__[name] = value
@@ -108,7 +108,7 @@ class AgentCore(BaseAlgorithm):
     def choices(self) -> dict[str, Any]:
         """Each setting that was left at "auto" and has been chosen, with its value."""
         values = {name: vars(self.settings).get(name, AUTO) for name in self.settings.left_to_data}
-        return {name: value for name, value in values.items() if value != AUTO}
+        return {name: value for name, value in values.items() if value != AUTO and self.samples is not None}
 
     def fit(self) -> RewardTask:
         """Bring the closed-form parts and the sample states up to date with the replay buffer."""
@@ -209,13 +209,12 @@ class AgentCore(BaseAlgorithm):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.fit_seed)
             self.policy, self.learner = self._build(self.blueprint)
-        self._active.policy = self.policy
-        self.settings.choose("train_freq", self.learner.train_freq)
-        self._setup_lr_schedule()
+        self._active.policy, self.lr_schedule = self.policy, self._rate_at
 
-    def _setup_lr_schedule(self) -> None:
+    def _rate_at(self, progress_remaining: float) -> float:
+        """SB3's `lr_schedule`."""
         rate = getattr(self.settings, "learning_rate", 0.0)
-        self.lr_schedule = rate if callable(rate) else ConstantSchedule(rate)
+        return rate(progress_remaining) if callable(rate) else rate
 
     # Parameters
 

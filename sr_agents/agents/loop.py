@@ -129,7 +129,8 @@ class OnlineRun(Run):
         agent, settings = self.agent, self.agent.settings
         if any(other.eval_freq > 0 and other.n_calls % other.eval_freq == 0 for other in self.sharing_env):
             self.collector.reset()
-        count, unit = settings.train_freq if isinstance(settings.train_freq, tuple) else (settings.train_freq, "step")
+        every = settings.choose("train_freq", self.learner.train_freq)
+        count, unit = every if isinstance(every, tuple) else (every, "step")
         if self.waited[unit] < count:
             return
         n_transitions, self.waited = self.waited["step"] * agent.n_envs, {"step": 0, "episode": 0}

@@ -6,7 +6,7 @@ import torch
 
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.plain_settings import from_plain, to_plain
-from sr_agents.agents.settings import left_after_giving
+from sr_agents.agents.settings import AUTO, left_after_giving
 
 _PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
 
@@ -49,15 +49,23 @@ def restore[AnyAgent: AgentCore](
     if contents["agent"] != agent_name(cls):
         raise ValueError(f"The checkpoint holds a {contents['agent']} model; use {contents['agent']}.load.")
     overrides = custom_objects | keywords
-    reseeded = "seed" in overrides
+    opened = [
+        name
+        for name, value in overrides.items()
+        if isinstance(value, str) and value == AUTO and name in contents["arguments"]
+    ]
+    overrides = {name: value for name, value in overrides.items() if name not in opened}
+    given, reseeded = list(overrides), "seed" in overrides
     arguments = from_plain(contents["arguments"], overrides)
     arguments |= {name: value for name, value in overrides.items() if name in keywords}
-    arguments["left_to_data"] = left_after_giving(arguments.get("left_to_data", ()), custom_objects | keywords)
+    arguments["left_to_data"] = left_after_giving(arguments.get("left_to_data", ()), given)
     agent = cls(contents["policy"], None, device=device, _init_setup_model=False, **arguments)
     agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
     agent._setup_model()
     agent._take_parameters(contents["parameters"], True)
+    for name in opened:
+        setattr(agent, name, AUTO)
     for name in _PROGRESS:
         setattr(agent, name, contents["progress"][name.lstrip("_")])
     if not reseeded:

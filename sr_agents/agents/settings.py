@@ -1,5 +1,6 @@
 """Hyperparameters: a validated dataclass for each agent, under SB3's names wherever the meaning is the same."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cache
@@ -18,6 +19,7 @@ Rate = Annotated[NonNegativeFloat | Schedule, Field()]
 Share = Annotated[float, Field(ge=0, le=1)]
 OpenShare = Annotated[float, Field(gt=0, lt=1)]
 Flag = Annotated[bool, Field()]
+_NEED = re.compile("^Input should be |, unable to .*")
 #: The keys of `policy_kwargs` that may follow another choice.
 NETWORK_SIZES = ("net_arch", "activation_fn")
 #: The arguments of SB3's DQN and SAC that some agents, or all, have no use for.
@@ -52,6 +54,9 @@ class Settings:
     #: The names of the settings that are `AUTO`, or were until they were chosen.
     left_to_data: Sequence[str] = ()
 
+    #: The settings that shape the networks, and so cannot change once those are built.
+    fixed: ClassVar[Collection[str]] = ("policy_kwargs",)
+
     @classmethod
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
         for name in arguments:
@@ -61,15 +66,16 @@ class Settings:
         return cls(**arguments)
 
     def __post_init__(self) -> None:
-        for name, (adapter, may_be_auto) in _checks(cast(Any, type(self))).items():
+        automatic, adapters = _checks(cast(Any, type(self)))
+        for name, adapter in adapters.items():
             try:
                 setattr(self, name, adapter.validate_python(value := getattr(self, name)))
             except ValidationError as invalid:
-                if not (may_be_auto and isinstance(value, str | None) and value in (AUTO, None)):
-                    needs = dict.fromkeys(error["msg"].removeprefix("Input should be ") for error in invalid.errors())
+                if not (name in automatic and isinstance(value, str | None) and value in (AUTO, None)):
+                    needs = dict.fromkeys(_NEED.sub("", error["msg"]) for error in invalid.errors())
                     raise ValueError(f"{name} must be {' or '.join(needs)}, not {value!r}.") from None
                 setattr(self, name, AUTO)
-                self.left_to_data = sorted({*self.left_to_data, name})
+        self.left_to_data = sorted({*self.left_to_data, *(name for name in automatic if getattr(self, name) == AUTO)})
 
     def choose[Value](self, name: str, value: Value) -> Value:
         """Make `value` the setting, unless the user gave one. Returns the one that holds."""
@@ -81,11 +87,17 @@ class Settings:
         """The setting if the user gave it, and else None."""
         return None if name in self.left_to_data else getattr(self, name)
 
-    def change(self, name: str, value: Any) -> None:
-        """Set a setting for the user. After "auto", its value stays until the data next chooses."""
+    def change(self, name: str, value: Any, is_trained: bool) -> None:
+        """Set a setting for the user. After "auto", a value that is in use stays until the data next chooses."""
         changes: dict[str, Any] = {"left_to_data": left_after_giving(self.left_to_data, [name]), name: value}
         changed = vars(replace(self, **changes))
-        vars(self).update(changed | ({name: getattr(self, name)} if name in changed["left_to_data"] else {}))
+        if name in changed["left_to_data"] and (is_trained or name in self.fixed):
+            changed[name] = getattr(self, name)
+        if name in self.fixed and changed[name] != getattr(self, name):
+            raise ValueError(
+                f"{name} shapes the networks, so it cannot change; build a new model with {name}={value!r}."
+            )
+        vars(self).update(changed)
 
     def spelled_out(self) -> dict[str, Any]:
         """Every setting, defaults included, so that a checkpoint does not depend on a later release's defaults."""
@@ -93,12 +105,12 @@ class Settings:
 
 
 @cache
-def _checks(cls: Any) -> dict[str, tuple[TypeAdapter, bool]]:
-    """For each checked field, its validator and whether it may be "auto"."""
+def _checks(cls: Any) -> tuple[set[str], dict[str, TypeAdapter]]:
+    """The fields that may be "auto", and the validator of each that is checked."""
     declared = [each for parent in reversed(cls.__mro__) if is_dataclass(parent) for each in fields(parent)]
-    automatic = {each.name for each in declared if each.default is AUTO}
+    automatic = {each.name for each in declared if isinstance(each.default, str) and each.default == AUTO}
     types: dict[str, Any] = {each.name: each.type for each in declared if get_origin(each.type) in (Annotated, Literal)}
-    return {name: (TypeAdapter(kind), name in automatic) for name, kind in types.items()}
+    return automatic, {name: TypeAdapter(kind) for name, kind in types.items()}
 
 
 def left_after_giving(left_to_data: Sequence[str], names: Collection[str]) -> list[str]:

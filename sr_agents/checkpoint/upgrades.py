@@ -15,8 +15,9 @@ def _rename_parts(contents: dict[str, Any]) -> None:
     if not (parameters := contents.get("parameters")):
         return
     policy, modules = parameters["policy"], parameters["learner"]["modules"]
-    _rename(policy, "tables.brink", "tables.jumps")
-    for weights in (policy, modules):
+    if contents["agent"] in ("ChainSwitch", "FB", "FBPiSwitch"):
+        _rename(policy, "tables.brink", "tables.jumps")
+    for weights in (policy, modules) if contents["agent"] == "SF" else ():
         _rename(weights, "generalist.", "universal.")
         _rename(weights, "specialist.", "actor_critic.")
     if contents["agent"] in ("FB", "FBPiSwitch") and modules:

@@ -46,7 +46,7 @@ def mix_goals(futures: Tensor, current: Tensor, current_share: float) -> Tensor:
     Rows are independent, so the row before stands for a random state, and needs no encoding of its own.
     """
     end = len(futures) + round(current_share * len(current))
-    return torch.cat([futures, current[len(futures) : end], current[end - 1 : -1]])
+    return torch.cat([futures, current[len(futures) : end], current.roll(1, 0)[end:]])
 
 
 class Sampler:

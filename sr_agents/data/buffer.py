@@ -82,6 +82,10 @@ class Buffer:
     def next_observations(self) -> np.ndarray:
         return self.states[self.next_rows]
 
+    def ends(self, index: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """The observations before and after some transitions."""
+        return self.states[self.rows[index]], self.states[self.next_rows[index]]
+
     def column(self, name: str) -> np.ndarray:
         if self._pending:
             self._flush()

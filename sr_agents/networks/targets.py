@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 
 class TargetNetwork[Network: nn.Module](nn.Module):
-    """A Polyak average of a network's weights."""
+    """A Polyak average of a network's weights, with its buffers as they are. Put it in a learner's `modules`."""
 
     network: Network
     #: It stays on the CPU, so that reading it never waits for a device.
@@ -19,6 +19,7 @@ class TargetNetwork[Network: nn.Module](nn.Module):
         super().__init__()
         self.network = deepcopy(network).requires_grad_(False)
         self._pairs = (list(self.network.parameters()), list(network.parameters()))
+        self._buffer_pairs = list(zip(self.network.buffers(), network.buffers(), strict=True))
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.int64))
 
     @torch.no_grad()
@@ -26,6 +27,8 @@ class TargetNetwork[Network: nn.Module](nn.Module):
         """Count an update, and after every `interval` move a share `tau` of the way."""
         if int(self.n_updates.add_(1)) % interval == 0:
             torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
+            for own, original in self._buffer_pairs:
+                own.copy_(original)
 
 
 class StatisticsSchedule:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,8 +41,8 @@ def reloaded(model, **settings):
         ("FB", "grid", {"representation": "cells", "partition": "states", "latent_dim": 16, "gamma": 0.98}),
         ("FB", "pendulum", {"representation": "learned", "n_steps": 1, "fourier_features": False}),
         ("FBPiSwitch", "plane", {"representation": "cells", "partition": "patches", "n_coordinates": 2}),
-        ("SF", "grid", {"finite_states": True, "observation_features": True, "n_steps": 1, "train_freq": 4}),
-        ("SF", "pendulum", {"finite_states": False, "train_freq": 1}),
+        ("SF", "grid", {"finite_states": True, "observation_features": True, "n_steps": 1}),
+        ("SF", "pendulum", {"finite_states": False}),
     ],
 )
 def test_a_choice_is_readable_logged_once_saved_and_can_be_given_back(name, env, expected, tmp_path):
@@ -116,7 +117,36 @@ def test_a_users_subclass_keeps_the_checks_and_its_own_fields_as_they_are():
     class Mine(DeepSettings):
         gamma: float = 0.9
         widths: list[int] = ()
+        depth: int = "auto"
 
     assert Mine(widths=(1.5,)).widths == (1.5,)
+    assert Mine().choose("depth", 3) == 3 and Mine(depth=2).choose("depth", 3) == 2
     with pytest.raises(ValueError, match="gamma must be less than 1"):
         Mine(gamma=2)
+
+
+def test_a_setting_that_is_given_back_is_chosen_again():
+    model = build("SF", train_freq=50)
+    model.train_freq = None
+    assert model.learn(90)._n_updates > 10 and model.train_freq == 4
+    model = sr_agents.FB("MlpPolicy", grid(), gamma=0.5, learning_rate=0.5)
+    model.gamma = model.learning_rate = "auto"
+    model = pickle.loads(pickle.dumps(model)).learn_offline(data := Dataset.collect(grid(), 300, seed=0), 2)
+    assert (model.gamma, model.learning_rate) == (0.98, 0.006)
+    model = reloaded(trained("FBPiSwitch", "grid", expectile=0.6), expectile="auto")
+    assert model.learn_offline(data, 2).choices["expectile"] == 0.98
+    assert reloaded(trained("FB", "pendulum", latent_dim=8), latent_dim="auto").latent_dim == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value"),
+    [
+        ("SF", "observation_features", False),
+        ("SF", "rank", 3),
+        ("FB", "n_heads", 2),
+        ("ChainSwitch", "policy_kwargs", {}),
+    ],
+)
+def test_what_shapes_the_networks_cannot_change_under_them(name, setting, value):
+    with pytest.raises(ValueError, match=f"{setting} shapes the networks"):
+        setattr(build(name), setting, value)

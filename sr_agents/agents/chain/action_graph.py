@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph, blend
 from sr_agents.agents.chain.settings import ChainSettings
+from sr_agents.agents.parts.cells import Cells
 from sr_agents.common.arrays import summed
 from sr_agents.data.codec import ActionCodec
 from sr_agents.data.dataset import Dataset
@@ -83,17 +84,5 @@ def _graph(
     occupancy = summed(np.arange(len(source)), source, steps_there, endings.shape) + endings
     occupancy.resize((len(source), 2 * n))
     target = np.where(action < 0, source, (outcomes + endings).argmax(axis=1))
-    order = np.argsort(source, kind="stable")
-    paid = evidence @ data.rewards
-    choices = (source[order], target[order], action[order], paid[order], outcomes[order], occupancy[order])
-    return LandmarkGraph(
-        observations,
-        points,
-        terminal,
-        np.zeros(n, bool),
-        ~terminal,
-        *choices,
-        gamma,
-        look_ahead=spacing,
-        spacing=spacing,
-    )
+    cells = Cells(observations, points, terminal, np.zeros(n, bool), ~terminal, look_ahead=spacing, spacing=spacing)
+    return LandmarkGraph.of(cells, (source, target, action, evidence @ data.rewards, outcomes, occupancy), gamma)

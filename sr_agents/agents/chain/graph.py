@@ -1,5 +1,6 @@
 """The landmark graph: a semi-MDP whose choices are edges that the data vouches for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,7 @@ from sr_agents.common.arrays import k_nearest, leads_to, summed
 from sr_agents.solver import Choices
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
+_CHOICE_COLUMNS = ("source", "target", "action", "training_rewards", "outcomes", "occupancy")
 _BLENDED = 4
 
 
@@ -35,6 +37,13 @@ class LandmarkGraph(Cells):
     #: (C, 2K) discounted time spent passing each landmark, then holding at each. R(u → w) is its product with rewards.
     occupancy: sparse.csr_array
     gamma: float
+
+    @classmethod
+    def of(cls, cells: Cells, choices: Sequence[Any], gamma: float) -> Self:
+        """`choices` are the `_CHOICE_COLUMNS`, in any order of rows."""
+        order = np.argsort(choices[0], kind="stable")
+        columns = dict(zip(_CHOICE_COLUMNS, (column[order] for column in choices), strict=True))
+        return cls(**vars(cells), **columns, gamma=gamma)
 
     @cached_property
     def n_actions(self) -> int:

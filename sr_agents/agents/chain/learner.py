@@ -1,6 +1,7 @@
 """Training ChainSwitch: the slow coordinates and the graph have closed forms, and the low level is regressed."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 
@@ -9,7 +10,6 @@ from sr_agents.agents.chain.policy import ChainPolicy
 from sr_agents.agents.chain.steering_graph import steering_graph
 from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.parts.low_level import SteeringBatch
-from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.data.summary.motion import coasting_share
@@ -25,7 +25,8 @@ class ChainLearner(Learner):
 
     @property
     def phases(self) -> list[Phase]:
-        return [Phase("low_level", 1.0, self.sample, self.update)]
+        sample = partial(self.policy.steering_batch, n=self.settings.batch_size, horizon=self.settings.horizon)
+        return [Phase("low_level", 1.0, sample, self.update)]
 
     def default_budget(self, data: Dataset) -> int:
         if self._finite_states(data) is not None:
@@ -67,9 +68,6 @@ class ChainLearner(Learner):
         if kind == "exact" and finite is None:
             raise ValueError("graph='exact' needs Discrete actions and states that repeat; leave graph out.")
         return finite
-
-    def sample(self, sampler: Sampler) -> SteeringBatch:
-        return self.policy.steering_batch(sampler, self.settings.batch_size, self.settings.horizon)
 
     def update(self, batch: SteeringBatch) -> Metrics:
         loss, progress = self.policy.steering_loss(batch, self.settings.temperature)

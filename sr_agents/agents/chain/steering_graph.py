@@ -6,6 +6,7 @@ from scipy.spatial import KDTree
 
 from sr_agents.agents.chain.graph import LandmarkGraph
 from sr_agents.agents.chain.settings import ChainSettings
+from sr_agents.agents.parts.cells import Cells
 from sr_agents.common.arrays import summed
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.clustering import STATES_PER_CELL, spread
@@ -50,7 +51,7 @@ def steering_graph(
     risk = chance.sum(axis=1).clip(0, 1)
 
     source, target = summed(origins[by_choice], arrivals[by_choice], 1.0, (n, n)).nonzero()
-    passed = sparse.eye_array(n, format="csr")[source]
+    passed = sparse.eye_array(n, format="csr")[source]  # the time on an edge counts as spent at its source
     length = np.linalg.norm(path[chosen[source]] - path[chosen[target]], axis=1).clip(1)
     sparsity = _sparsity(path[chosen], flowing, look_ahead) * ~is_boundary[chosen]
     length *= 1 + settings.fringe_cost * (sparsity[source] + sparsity[target]) / 2
@@ -61,23 +62,10 @@ def steering_graph(
     outcomes = sparse.diags_array(discount) @ (arriving + chance[source])
     occupancy = sparse.diags_array((1 - discount) / (1 - gamma)) @ sparse.block_diag([passed, sparse.eye_array(n)])
 
-    order = np.argsort(source, kind="stable")
-    return LandmarkGraph(
-        data.states[rows[chosen]],
-        path[chosen],
-        terminal,
-        is_jump,
-        holdable,
-        source[order],
-        target[order],
-        np.full(len(order), -1),
-        np.zeros(len(order)),
-        sparse.csr_array(outcomes)[order],
-        sparse.csr_array(occupancy)[order],
-        gamma,
-        look_ahead=look_ahead,
-        spacing=spacing,
-    )
+    observations, centres = data.states[rows[chosen]], path[chosen]
+    cells = Cells(observations, centres, terminal, is_jump, holdable, look_ahead=look_ahead, spacing=spacing)
+    no_action = (np.full(len(source), -1), np.zeros(len(source)))
+    return LandmarkGraph.of(cells, (source, target, *no_action, outcomes.tocsr(), occupancy.tocsr()), gamma)
 
 
 def _nearest(landmarks: np.ndarray, path: np.ndarray, travels: np.ndarray) -> tuple[np.ndarray, float]:

@@ -61,13 +61,17 @@ class LatentAgent(Agent):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "settings" not in vars(self) or name not in vars(self.settings):
-            return super().__setattr__(name, value)
-        if name in ("representation", "partition") and self._is_trained and value not in (AUTO, getattr(self, name)):
+            super().__setattr__(name, value)
+            return
+        if (
+            name in ("representation", "partition")
+            and self._is_trained
+            and value not in (AUTO, None, getattr(self, name))
+        ):
             raise ValueError(f"A trained model keeps its {name}; build a new one with {name}={value!r}.")
         super().__setattr__(name, value)
         self._adapted_to = None
         self._warn_of_unused([name])
-        return None
 
     def _warn_of_unused(self, names: Collection[str]) -> None:
         if unused := ", ".join(self.settings.unused(names)):
@@ -87,6 +91,7 @@ class LatentAgent(Agent):
                 "training starts again with another representation.",
                 stacklevel=3,
             )
+        self.settings.__post_init__()  # a setting may have been given back to the data
         self._adapted_to = state
 
     def _kind_for(self, data: Dataset) -> str:
@@ -131,7 +136,7 @@ class LatentAgent(Agent):
         super()._take_parameters(parameters, exact_match)
         if weights:
             self._has_parameters, self._adapted_to = is_trained, None
-            if is_trained and self.settings.representation is AUTO:
+            if is_trained and self.settings.representation == AUTO:
                 self.settings.representation = "learned"
         if isinstance(self.learner, CellLearner) and "learner" not in parameters:
             self.learner.restart()
@@ -146,11 +151,8 @@ class LatentAgent(Agent):
         """The current task's reward for arriving in `observation`, as nearly as `B` can express it."""
         return self._query(self.policy.projected_reward, observation)
 
-    def _setup_lr_schedule(self) -> None:
-        super()._setup_lr_schedule()
-        if not callable(self.settings.learning_rate) and self.settings.annealing:
-            self.lr_schedule = self._annealed_rate
-
-    def _annealed_rate(self, progress_remaining: float) -> float:
-        left = self.learner.left_of_phase(progress_remaining)
-        return self.settings.learning_rate * min(max(left / self.settings.annealing, _LEAST_RATE), 1.0)
+    def _rate_at(self, progress_remaining: float) -> float:
+        rate, annealing = super()._rate_at(progress_remaining), self.settings.annealing
+        if callable(self.settings.learning_rate) or not annealing:
+            return rate
+        return rate * min(max(self.learner.left_of_phase(progress_remaining) / annealing, _LEAST_RATE), 1.0)

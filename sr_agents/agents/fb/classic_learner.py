@@ -33,23 +33,23 @@ class ActionLearner(LatentLearner):
         return super().default_budget(data) * 3 // 4  # as many as FBPiSwitch's first stage
 
     def reward_features(self, features: Tensor, steps: Steps) -> Tensor:
-        return torch.cat([features, self.policy.action_features(steps.actions)], 1)
+        return torch.cat([features, self.policy.action_features(steps.transitions.actions)], 1)
 
     def update(self, steps: Steps) -> Metrics:
-        policy, batch, d = self.policy, self.embed(steps), self.policy.d
+        policy, batch, d, taken = self.policy, self.embed(steps), self.policy.d, steps.transitions.actions
         policy.cloning = self.offline and self.settings.bc_weight > 0
         with torch.no_grad():
             onward = policy.onward(batch.next_states, batch.latents, self.target.network)
-            target = (steps.discounts / self.excess(onward, batch))[:, None] * onward
+            target = (steps.transitions.discounts / self.excess(onward, batch))[:, None] * onward
             summed = steps.arrivals[:, None] * self.reward_features(batch.features, steps) @ policy.precision + target
             returns = (summed * batch.latents).sum(1)
-        forward = policy.forward_of(policy.forward_map, batch.states, steps.actions, batch.latents)
+        forward = policy.forward_of(policy.forward_map, batch.states, taken, batch.latents)
         # The entries for the action are plain successor features.
         action_loss = (policy.size - d) * td_loss(forward[..., d:], summed[:, d:].expand(len(forward), -1, -1))
         weights = torch.ones_like(returns)
         metrics = self.descend_on_measure(steps, batch, forward, target, returns, weights, action_loss=action_loss)
         if policy.cloning or not policy.discrete:
-            loss = self.actor_loss(batch.states.detach(), steps.actions, batch.latents)
+            loss = self.actor_loss(batch.states.detach(), taken, batch.latents)
             metrics["actor_loss"] = self.descents["actor"].step(loss)
         return metrics | {"value": returns.mean()}
 

@@ -11,7 +11,7 @@ from sr_agents.agents.fb.networks import ForwardMap, on_sphere
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.learner import Learner
 from sr_agents.common.arrays import row_bytes
-from sr_agents.data.batches import Sampler, mix_goals
+from sr_agents.data.batches import Sampler, Transitions, mix_goals
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.optimizer import Descent
@@ -33,14 +33,11 @@ _BUDGET_RANGE = (5_000, 14_000)
 class Steps(NamedTuple):
     """A batch of TD steps, each of which spans one or more transitions."""
 
-    observations: Tensor
-    actions: Tensor
-    next_observations: Tensor
+    transitions: Transitions
     #: The last transition's reward, less the baseline, in units of the largest.
     rewards: Tensor
-    #: `1 + γ + ...` over the step, and `γ^steps` or zero after a termination.
+    #: `1 + γ + ...` over the step.
     arrivals: Tensor
-    discounts: Tensor
     #: Later states of the same episodes, for the first rows only.
     futures: Tensor
     #: Standard normal, (n, size).
@@ -106,23 +103,16 @@ class LatentLearner(Learner):
         n, gamma = self.settings.batch_size, self.settings.gamma
         first = sampler.indices(n)
         batch = sampler.transitions(first, gamma, self.n_steps)
-        return Steps(
-            batch.observations,
-            batch.actions,
-            batch.next_observations,
-            (sampler.rewards(batch.last) - self._baseline) / (self._reward_range or 1.0),
-            (1 - gamma**batch.steps) / (1 - gamma),
-            batch.discounts,
-            self.sample_futures(sampler, first),
-            sampler.normal(n, self.policy.size),
-        )
+        rewards = (sampler.rewards(batch.last) - self._baseline) / (self._reward_range or 1.0)
+        arrivals = (1 - gamma**batch.steps) / (1 - gamma)
+        return Steps(batch, rewards, arrivals, self.sample_futures(sampler, first), sampler.normal(n, self.policy.size))
 
     def sample_futures(self, sampler: Sampler, index: Tensor) -> Tensor:
         return sampler.goals(index[: int(len(index) * _HINDSIGHT_SHARE)], self.n_steps * _HINDSIGHT_STEPS)
 
     def embed(self, steps: Steps) -> Embedded:
-        policy, n = self.policy, len(steps.actions)
-        encoded = policy.encoder(torch.cat([steps.next_observations, steps.observations, steps.futures]))
+        policy, batch, n = self.policy, steps.transitions, len(steps.noise)
+        encoded = policy.encoder(torch.cat([batch.next_observations, batch.observations, steps.futures]))
         next_states, states, futures = encoded.split(n)
         features, previous_features = policy.backward_map(encoded[: n + n // 2]).split(n)
         with torch.no_grad():
@@ -205,8 +195,7 @@ def _steps_to_move(data: Dataset, rng: np.random.Generator) -> int:
     """How many transitions it takes for real-valued observations to change by `_LEAST_MOVE`."""
     if data.states.dtype != np.float32:
         return 1
-    index = rng.integers(len(data), size=2048)
-    before, after = (data.states[rows[index]].reshape(len(index), -1) for rows in (data.rows, data.next_rows))
+    before, after = (end.reshape(len(end), -1) for end in data.ends(rng.integers(len(data), size=2048)))
     spread = before.std(0)
     move = np.linalg.norm((after - before) / np.where(spread > 0, spread, 1), axis=1).mean()
     return int(np.clip(np.round(_LEAST_MOVE / max(move, 1e-9)), 1, _MOST_STEPS))

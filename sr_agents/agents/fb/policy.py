@@ -235,7 +235,7 @@ class LatentPolicy(Policy[LatentPlan]):
 
     def tables(self) -> Mapping[str, np.ndarray]:
         # `set_parameters` hands gamma to a model that has yet to choose one.
-        return {"gamma": np.array(0.0 if self.settings.gamma is AUTO else self.settings.gamma)}
+        return {"gamma": np.array(0.0 if self.settings.gamma == AUTO else self.settings.gamma)}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         self.settings.choose_gamma(float(tables.get("gamma", 0)) or AUTO)

@@ -1,6 +1,6 @@
 """The hyperparameters of the forward-backward agents, and the paper's preset."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -18,11 +18,11 @@ MAX_CELLS = 1024
 
 @dataclass
 class LatentSettings(DeepSettings):
-    """What `FB` and `FBPiSwitch` share. Until the data has chosen, `_BY_KIND` has the values for a learned `B`."""
+    """What `FB` and `FBPiSwitch` share. Until the data has chosen, `_DEFAULTS` gives the values for a learned `B`."""
 
     #: "auto" becomes 0.98 for each TD step, when training first sees the data.
     gamma: OpenShare = AUTO
-    #: `B` is membership of "cells", or a "learned" network. "auto" takes cells if the first data suits them.
+    #: `B` is one-hot over "cells", or a "learned" network. "auto" takes cells if the first data suits them.
     representation: Literal["cells", "learned"] = AUTO
     #: Whether the cells are finite "states", or "patches" of this many slow coordinates.
     partition: Literal["states", "patches"] = AUTO
@@ -57,15 +57,23 @@ class LatentSettings(DeepSettings):
     def of(cls, arguments: dict[str, Any], agent: str) -> Self:
         settings = super().of(arguments, agent)
         if "left_to_data" not in arguments:  # a checkpoint has it, and spells the sizes out
-            settings.left_to_data = [*settings.left_to_data, *(set(NETWORK_SIZES) - settings.policy_kwargs.keys())]
-            settings.left_to_data.sort()
+            settings.left_to_data = sorted({*settings.left_to_data, *NETWORK_SIZES} - settings.policy_kwargs.keys())
         return settings
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self).update({name: value for name, value in _BY_KIND["learned"].items() if vars(self).get(name) is AUTO})
+        kind = {"patches": 1, "states": 2}.get(self.partition, 0) if self.representation == "cells" else 0
+        vars(self).update({name: values[kind] for name, values in _DEFAULTS.items() if name in self.left_to_data})
+        for name, value in {"latent_dim": 64, "high_level_share": 0.25}.items():  # over cells, the data's size decides
+            if vars(self).get(name) == AUTO:
+                setattr(self, name, value)
         if self.representation == "cells" and self.latent_dim > MAX_CELLS:
             raise ValueError(f"latent_dim={self.latent_dim} is past the limit of {MAX_CELLS} cells.")
+
+    @property
+    def fixed(self) -> Collection[str]:  # type: ignore[override]
+        sizes = () if self.representation == "cells" else ("latent_dim", "n_heads", "n_fourier_features")
+        return ("policy_kwargs", "recipe", "preset", *sizes)
 
     def unused(self, names: Iterable[str]) -> list[str]:
         """Those of `names` that were given, and that the representation has no use for."""
@@ -74,14 +82,11 @@ class LatentSettings(DeepSettings):
 
     def choose_gamma(self, gamma: float) -> None:
         """The first choice stays, since the values were learned for it."""
-        self.gamma = gamma if self.gamma is AUTO else self.gamma
+        self.gamma = gamma if self.gamma == AUTO else self.gamma
 
     def choose_kind(self, kind: str, actions: ActionCodec) -> None:
         """Fill in all that follows from a "learned" `B`, or from cells that are "patches" or "states"."""
-        undecided = dict.fromkeys(("gamma", "n_steps", "n_coordinates", "fourier_features"), AUTO)
-        vars(self).update(
-            {name: value for name, value in (undecided | _BY_KIND[kind]).items() if name in self.left_to_data}
-        )
+        vars(self).update(dict.fromkeys(vars(self).keys() & self.left_to_data, AUTO))
         self.representation = "learned" if kind == "learned" else "cells"
         self.choose("partition", AUTO if kind == "learned" else kind)
         sizes = {} if kind == "learned" else {"net_arch": steering_net_arch(actions), "activation_fn": nn.SiLU}
@@ -131,7 +136,7 @@ class FBPiSwitchSettings(LatentSettings):
         if arguments.get("preset") == "paper":
             sizes = PAPER_PRESET["policy_kwargs"] | (arguments.get("policy_kwargs") or {})
             arguments = PAPER_PRESET | arguments | {"policy_kwargs": sizes}
-        if arguments.get("recipe") == "paper" and arguments.get("representation", AUTO) == AUTO:
+        if arguments.get("recipe") == "paper" and arguments.get("representation") in (AUTO, None):
             arguments = arguments | {"representation": "learned"}
         return super().of(arguments, agent)
 
@@ -152,13 +157,6 @@ _DEFAULTS = {
     "low_temperature": (2.0, 1.0, 4.0),
     "guidance": (2.0, 1.0, 1.0),
     "subgoal_steps": (8.0, 1.0, 1.0),
-    # Over cells, these two then follow from the data's size.
-    "latent_dim": (64, 64, 64),
-    "high_level_share": (0.25, 0.25, 0.25),
-}
-_BY_KIND = {
-    kind: {name: values[place] for name, values in _DEFAULTS.items()}
-    for place, kind in enumerate(("learned", "patches", "states"))
 }
 
 #: Stojanovic and Proutiere (2026). They use `gamma=0.995` on the giant maze.

@@ -68,14 +68,14 @@ class TwoStageLearner(LatentLearner):
         with torch.no_grad():
             both = torch.cat([states, embedded.next_states])
             here, there = self.target.network(both, latents.repeat(2, 1), policy.shortcut).mean(0).chunk(2)
-            target = steps.discounts[:, None] * there
+            target = steps.transitions.discounts[:, None] * there
             returns = ((steps.arrivals[:, None] * embedded.features @ policy.precision + target) * latents).sum(1)
             values = (here * latents).sum(1)
             advantage = returns - values
             weights = 2 * losses.expectile_weights(advantage, self.settings.expectile)
         forward = policy.forward_map(states, latents, policy.shortcut)
         metrics = self.descend_on_measure(steps, embedded, forward, target, returns, weights)
-        loss = self.descend_on_low_level(states, latents, steps.actions, _standardised(advantage, values))
+        loss = self.descend_on_low_level(states, latents, steps.transitions.actions, _standardised(advantage, values))
         return metrics | {"low_level_loss": loss, "value": values.mean()}
 
     def descend_on_low_level(self, states: Tensor, latents: Tensor, actions: Tensor, advantage: Tensor) -> Tensor:

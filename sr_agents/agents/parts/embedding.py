@@ -29,7 +29,7 @@ class Embedding:
         """Fit the whitener, and give both ends of a draw of transitions."""
         self.whitener.fit(data.states)
         index = rng.choice(len(data), min(len(data), 200_000, 2**25 // self.whitener.width), replace=False)
-        before, after = (self.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows))
+        before, after = map(self.whitener.of_array, data.ends(index))
         return before, after
 
     def set_projection(self, projection: np.ndarray, whitened: np.ndarray) -> None:

@@ -95,9 +95,8 @@ class Explorer:
 
     def _cover(self, collector: Collector, envs: np.ndarray) -> np.ndarray:
         if self._coverage is None:
-            data = collector.data
-            ends = (data.states[rows[-_N_FOR_CELLS:]] for rows in (data.rows, data.next_rows))
-            self._coverage = Coverage(next(ends), next(ends), self.actions, len(self._held), self.rng)
+            before, after = collector.data.ends(slice(-_N_FOR_CELLS, None))
+            self._coverage = Coverage(before, after, self.actions, len(self._held), self.rng)
         return self._coverage.act(collector.observations, collector.starts, envs)
 
     def _follow_policy(self, collector: Collector) -> np.ndarray:

@@ -148,7 +148,7 @@ class Features(nn.Module):
     def statistics(self) -> list[Tensor]:
         """The means and scales that `fit` sets."""
         whiteners = filter(None, (self.encoder.whitener, self.whitener))
-        return [self.reward_scale, *(values for whitener in whiteners for values in (whitener.mean, whitener.scale))]
+        return [self.reward_scale, *(values for whitener in whiteners for values in whitener.buffers(False))]
 
     def fit(self, data: Dataset) -> None:
         states, rewards = data.states, data.rewards

@@ -37,9 +37,7 @@ class SFLearner(Learner):
         self.descents["transfer"] = Descent([*policy.universal.parameters(), *self.features.parameters()])
         if actor_critic.actor is not None:
             self.descents["actor"] = Descent(actor_critic.actor.parameters())
-        self.schedule = StatisticsSchedule(
-            [policy.encoder.whitener.mean, policy.encoder.whitener.scale, *self.features.statistics()]
-        )
+        self.schedule = StatisticsSchedule([*policy.encoder.whitener.buffers(False), *self.features.statistics()])
 
     @property
     def phases(self) -> Sequence[Phase]:

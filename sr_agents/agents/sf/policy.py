@@ -157,9 +157,8 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def _arrival_rewards(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         if solution.reward is None:
-            samples = solution.samples
-            arrivals = RewardTask(samples.observations, samples.rewards, samples.weights)
-            solution.reward = FittedReward.of(self.features, arrivals, samples, n_goals=0)
+            arrivals = replace(solution.samples, previous=None, actions=None)
+            solution.reward = FittedReward.of(self.features, arrivals, solution.samples, n_goals=0)
         return solution.scale * solution.reward.on_arrival(observations) + solution.shift
 
     def _successor_features(self, solution: Solution, observations: np.ndarray) -> np.ndarray:

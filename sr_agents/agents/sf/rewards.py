@@ -14,7 +14,9 @@ from sr_agents.data.batches import to_tensor
 from sr_agents.tasks.rewards import RewardRegression
 from sr_agents.tasks.task import RewardTask
 
-_N_CANDIDATE_GOALS, _RIDGE = 1024, 1e-5
+_N_CANDIDATE_GOALS = 1024
+#: The given features are preferred: the learned ones only explain what those leave.
+_RIDGE, _LEARNED_RIDGE = 1e-7, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +53,10 @@ class FittedReward:
             phi = features.of_transitions(to_tensor(paid, device), to_tensor(actions, device), phi)
         inputs = torch.cat([phi, at_goals], 1).numpy(force=True).astype(float)
         regression = RewardRegression(inputs, task.rewards, task.weights / task.weights.sum())
-        solution = regression.weights(_RIDGE * np.eye(inputs.shape[1])).astype(np.float32)
-        weights = to_tensor(np.pad(solution, (features.size + len(goals) - len(solution), 0)), device)
+        ridge = np.full(features.size + len(goals), _RIDGE)
+        ridge[features.learned] = _LEARNED_RIDGE
+        solution = regression.weights(np.diag(ridge[-inputs.shape[1] :])).astype(np.float32)
+        weights = to_tensor(np.pad(solution, (len(ridge) - len(solution), 0)), device)
         return cls(features, weights[None, : features.size], goals, weights[features.size :], task)
 
     def on_arrival(self, observations: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ class SuccessorSettings(DeepSettings):
     #: A critic's gradient is clipped to this length.
     max_grad_norm: Annotated[float | None, Field(gt=0)] = None
 
+    fixed = ("policy_kwargs", "features", "observation_features", "n_features", "rank")
     default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
 
     @property

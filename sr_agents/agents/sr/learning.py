@@ -91,7 +91,7 @@ class TabularLearner(Learner):
     def _update(self, transitions: np.ndarray) -> Metrics:
         data, index = self._counted, self.policy.index
         if (td := self.policy.td) and data:
-            states, arrivals = (index.of_batch(data.states[rows[transitions]]) for rows in (data.rows, data.next_rows))
+            states, arrivals = map(index.of_batch, data.ends(transitions))
             ends = data.last[data.episode[transitions]] == transitions
             td.update(states, arrivals, data.terminated[transitions], ends, stream=-1)
         return {"n_states": len(self.policy.counts.rows)}

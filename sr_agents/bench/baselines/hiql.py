@@ -86,10 +86,7 @@ class HIQLLearner(CloningLearner):
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         super().fit(data, rng)
-        index = rng.integers(len(data), size=10_000)
-        before, after = (
-            self.policy.whitener.of_array(data.states[rows[index]]) for rows in (data.rows, data.next_rows)
-        )
+        before, after = map(self.policy.whitener.of_array, data.ends(rng.integers(len(data), size=10_000)))
         pace = np.abs(after - before).mean(0)
         pace[pace == 0] = 1
         self.policy.stride.copy_(torch.from_numpy(pace * self.settings.subgoal_steps / 2))
@@ -157,11 +154,8 @@ class HIQL(Agent):
         policy = HierarchicalPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, HIQLLearner(policy)
 
-    def _setup_lr_schedule(self) -> None:
-        """The schedule runs once in each phase."""
-        super()._setup_lr_schedule()
-        schedule = self.lr_schedule
-        self.lr_schedule = lambda remaining: schedule(self.learner.left_of_phase(remaining))
+    def _rate_at(self, progress_remaining: float) -> float:
+        return super()._rate_at(self.learner.left_of_phase(progress_remaining))  # the schedule runs once in each phase
 
     def subgoal(self, observation: np.ndarray) -> np.ndarray:
         """The high level's proposal, for observations that are vectors."""

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from sr_agents import FB, Dataset, FBPiSwitch
 from sr_agents.data.batches import Sampler
@@ -27,7 +28,7 @@ def test_sampling_and_updates_stay_on_the_device_and_never_wait_for_it(agent, se
     sampler.generator = None  # this device has no generator of its own
     for phase in learner.phases:
         batch = phase.sample(sampler)
-        assert all(part.device == META for part in [*batch, *phase.update(batch).values()])
+        assert all(part.device == META for part in [*tree_leaves(batch), *phase.update(batch).values()])
     assert all(weight.grad.device == META for weight in learner.descents["measure"].weights)
     assert all(part.device == META for part in [*policy.buffers(), *learner.target.network.state_dict().values()])
 

@@ -1,5 +1,6 @@
 """The fixed backward map: `B` is one-hot over cells, and the data is read once as walks among them."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from sr_agents.agents.fb.settings import LatentSettings
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.embedding import Embedding
+from sr_agents.common.arrays import RowIndex, group_means
 from sr_agents.data.batches import Sampler, to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
@@ -46,7 +48,7 @@ def patches_suit(data: Dataset, observations: ObservationCodec, actions: ActionC
         return True
     # A dense reward that the cells do not explain, such as one for speed, shows that they miss what matters.
     cell = cells.nearest(points[data.next_rows[drawn]])
-    means = np.bincount(cell, rewards) / np.bincount(cell).clip(1)
+    means = group_means(cell, rewards, np.ones(len(cell)), np.zeros(len(cells)))
     return bool(means[cell].var() > rewards.var() / 2)
 
 
@@ -68,6 +70,8 @@ class Partition:
         )
         if settings.partition == "states":
             states = distinct_rows(data.states)
+            if settings.given("n_steps") not in (None, 1):
+                warnings.warn("Between finite states a TD step is one transition, whatever n_steps says.", stacklevel=2)
             self.cells, self.n_steps, self.coasting = _exact_cells(data, states, embedding(states)), 1, 0.0
             return
         points = embedding(data.states)
@@ -78,11 +82,9 @@ class Partition:
 
 
 def _exact_cells(data: Dataset, states: np.ndarray, points: np.ndarray) -> Cells:
-    none = np.zeros(len(states), bool)
-    ids = Cells(states, points, none, none, none, look_ahead=0.0, spacing=0.0).find(data.states)
-    every = np.arange(len(states))
+    ids, every = RowIndex(states).find(data.states), np.arange(len(states))
     terminal = np.isin(every, ids[data.next_rows[data.terminated]]) & ~np.isin(every, ids[data.rows])
-    return Cells(states, points, terminal, none, ~terminal, look_ahead=0.0, spacing=0.0)
+    return Cells(states, points, terminal, np.zeros_like(terminal), ~terminal, look_ahead=0.0, spacing=0.0)
 
 
 def _patches(data: Dataset, motion: Motion, n_cells: int | None, n_steps: int, rng: np.random.Generator) -> Cells:

@@ -55,7 +55,8 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         return True
 
     def _build_over_cells(self, n_steps: int, terminates: bool) -> None:
-        self.settings.partition = "states" if self.cells.is_exact else "patches"
+        if self.settings.choose("partition", partition := "states" if self.cells.is_exact else "patches") != partition:
+            raise ValueError(f"These weights are for partition={partition!r}; leave that setting out.")
         self.settings.choose("latent_dim", int(np.clip(len(self.cells), 3, MAX_CELLS)))
         self.settings.choose("n_coordinates", self.cells.points.shape[1])
         self.settings.choose("n_steps", n_steps)
