@@ -1,6 +1,5 @@
 """The base class of every agent: SB3's interface, plus tasks and offline training."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -18,6 +17,7 @@ from sr_agents.agents.environments import SpacesOnly, vectorize
 from sr_agents.agents.loop import OnlineRun, Run
 from sr_agents.agents.policy import Policy
 from sr_agents.common.extras import import_extra
+from sr_agents.common.files import Location
 from sr_agents.common.limits import step_count
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import unnormalize
@@ -50,7 +50,9 @@ class Agent(AgentCore):
         if self.env is None:
             raise ValueError("learn needs an env; pass one to load or set_env, or use learn_offline.")
         steps = step_count("total_timesteps", total_timesteps)
-        self.replay_buffer.capacity = max(self.settings.buffer_size, len(self.replay_buffer))
+        self.replay_buffer.capacity = max(
+            self.settings.buffer_size, len(self.replay_buffer) - self.replay_buffer.n_offline
+        )
         self.replay_buffer.label_as_extended()
         self._train(OnlineRun(self, log_interval), steps, callback, tb_log_name, reset_num_timesteps, progress_bar)
         return self
@@ -73,6 +75,7 @@ class Agent(AgentCore):
             raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
         steps = None if total_timesteps is None else step_count("total_timesteps", total_timesteps)
         self.replay_buffer = dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self.replay_buffer.n_offline, self._paused = len(self.replay_buffer), None
         self._adapt_to(self.replay_buffer)
         done = 0 if reset_num_timesteps else self.num_timesteps
         if steps is None and not reset_num_timesteps and self.offline_span[0] <= done < self.offline_span[1]:
@@ -201,18 +204,20 @@ class Agent(AgentCore):
 
     # Saving
 
-    def save(
-        self, path: checkpoint.Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
-    ) -> None:
+    def save(self, path: Location, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Write a checkpoint, atomically. It holds the current task and what any later `set_task` needs."""
         if include or set(exclude or ()) - set(self._excluded_save_params()):
             raise ValueError("A checkpoint has fixed contents; drop include and exclude, and see save_replay_buffer.")
+        if not all(weight.isfinite().all() for weight in self.policy.parameters()):
+            raise FloatingPointError(
+                "The weights hold NaN or infinity, so nothing was saved; load an earlier checkpoint."
+            )
         checkpoint.write(path, persistence.contents_of(self))
 
     @classmethod
     def load(
         cls,
-        path: checkpoint.Location,
+        path: Location,
         env: GymEnv | str | None = None,
         device: torch.device | str = "auto",
         custom_objects: dict[str, Any] | None = None,
@@ -226,11 +231,15 @@ class Agent(AgentCore):
         """
         if print_system_info:
             get_system_info()
-        return persistence.restore(cls, checkpoint.read(path), env, device, kwargs, custom_objects or {})
+        model = persistence.restore(cls, checkpoint.read(path), env, device, kwargs, custom_objects or {})
+        model._active.prepare(model.replay_buffer)
+        return model
 
-    def save_replay_buffer(self, path: str | os.PathLike[str]) -> None:
+    def save_replay_buffer(self, path: Location) -> None:
         self.replay_buffer.save(path)
 
-    def load_replay_buffer(self, path: str | os.PathLike[str], truncate_last_traj: bool = True) -> None:
+    def load_replay_buffer(self, path: Location, truncate_last_traj: bool = True) -> None:
         """Training resumes from a reset, so the buffer's last episode ends there whatever `truncate_last_traj` says."""
-        self.replay_buffer = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self.replay_buffer = data = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
+        if not data.n_offline and (len(data) > self.settings.buffer_size or data.origin != "collected"):
+            data.n_offline = len(data)  # it is a dataset, and not a buffer like this model's

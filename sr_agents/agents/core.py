@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from copy import deepcopy
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sr_agents import checkpoint
-from sr_agents.agents.environments import checked_device, vectorize
+from sr_agents.agents.environments import arguments_of, checked_device, concerns_of_a_change, vectorize
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.parts.active_task import ActiveTask
 from sr_agents.agents.parts.exploration import Explorer
@@ -74,7 +75,9 @@ class AgentCore(BaseAlgorithm):
         #: How many transitions the latest `fit` had.
         self.n_fitted = 0
         self._active = ActiveTask()
+        #: The training call that is running, and the last call of `learn` if nothing has changed since.
         self._run: Any = None
+        self._paused: Any = None
         self._statistics: Statistics = {}
         self._normalizer: Any = None
         if env is not None:
@@ -100,9 +103,19 @@ class AgentCore(BaseAlgorithm):
     def __setattr__(self, name: str, value: Any) -> None:
         if "settings" in self.__dict__ and name in vars(self.settings):
             self.settings.change(name, value, self.samples is not None)
-            self.forget_plans()
+            self._weights_or_settings_changed()
         else:
             self.__dict__[name] = value
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the logger's open files, and without a run's hold on the env."""
+        state = {name: value for name, value in vars(self).items() if name != "_logger"}
+        return state | {"_run": None, "_paused": None, "_custom_logger": False}
+
+    @property
+    def exploration_rate(self) -> float:
+        """The present chance of starting a random action, as in DQN."""
+        return self.settings.epsilon(1 - self._current_progress_remaining)
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -120,7 +133,7 @@ class AgentCore(BaseAlgorithm):
         else:
             self.learner.fit(data, rng)
             self.n_fitted, self.data_label = len(data), data.label
-        self._active.restart(samples := self._sample(rng), self._active.request.for_new_samples())
+        self._active.resample(samples := self._sample(rng))
         return samples
 
     @property
@@ -163,6 +176,15 @@ class AgentCore(BaseAlgorithm):
     def forget_plans(self) -> None:
         self._active.forget_plans()
 
+    def _weights_or_settings_changed(self) -> None:
+        if self._paused:
+            self._paused.env_state = None  # its explorer was made for the old ones
+        self.forget_plans()
+
+    def _policy_loaded(self) -> None:
+        """The policy has been given other weights and tables."""
+        self._weights_or_settings_changed()
+
     # The env and seeds
 
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
@@ -174,13 +196,18 @@ class AgentCore(BaseAlgorithm):
                 f"The env's spaces, {space} and {vectorized.action_space}, are not the model's, "
                 f"{self.blueprint.observations.space} and {self.action_space}; use an env like the one it was built on."
             )
+        was_normalized, made_with = bool(self.observation_statistics), arguments_of(self.env) if self.env else {}
         self._attach(vectorized)
+        self.replay_buffer.n_foreign, self._paused = len(self.replay_buffer), None
+        if self.samples is not None:
+            for concern in concerns_of_a_change(was_normalized, made_with, vectorized):
+                warnings.warn(concern, stacklevel=2)
 
     def _attach(self, env: GymEnv | str) -> None:
-        self.env = vectorize(env)
-        self.n_envs = self.env.num_envs
+        vectorized = vectorize(env)
+        self._normalizer, self._statistics = observation_normalizer(vectorized), {}
+        self.env, self.n_envs = vectorized, vectorized.num_envs
         self._vec_normalize_env = unwrap_vec_normalize(self.env)
-        self._normalizer, self._statistics = observation_normalizer(self.env), {}
 
     @property
     def observation_statistics(self) -> Statistics:
@@ -192,7 +219,9 @@ class AgentCore(BaseAlgorithm):
         self.rng, self.acting_rng = np.random.default_rng(seed).spawn(2)
         self.fit_seed, torch_seed = self.rng.integers(2**62, size=2).tolist()
         self.generator = torch.Generator(self.device).manual_seed(torch_seed)
+        self._paused = None
         if seed is not None:
+            torch.backends.cudnn.deterministic |= self.device.type == "cuda"  # as in SB3
             self.action_space.seed(seed)
             if self.env is not None:
                 self.env.seed(seed)
@@ -209,6 +238,7 @@ class AgentCore(BaseAlgorithm):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.fit_seed)
             self.policy, self.learner = self._build(self.blueprint)
+        self.policy.serve(self)
         self._active.policy, self.lr_schedule = self.policy, self._rate_at
 
     def _rate_at(self, progress_remaining: float) -> float:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -19,17 +20,27 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sr_agents.common.names import make_env
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.collector import require_single_env
+from sr_agents.data.normalization import observation_normalizer
 
 
 def vectorize(env: gym.Env | VecEnv | str) -> VecEnv:
     """As SB3 wraps an env, except that Tuple spaces are allowed and images stay as the env gives them."""
-    single = make_env(env) if isinstance(env, str) else env
+    single = _renderable(env) if isinstance(env, str) else env
     if isinstance(single, VecEnv):
         return single
     require_single_env(single)
     ObservationCodec(single.observation_space)  # refuses an unsupported space by name, where DummyVecEnv would crash
     kind = DummyVecEnv if single.observation_space.shape is None else SingleVecEnv
     return kind([lambda: single if is_wrapped(single, Monitor) else Monitor(single)])
+
+
+def _renderable(env_id: str) -> gym.Env:
+    """As in SB3, an env that is given by its id renders to arrays, if it can."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*render_mode")
+        with suppress(TypeError, ValueError, UserWarning):
+            return make_env(env_id, render_mode="rgb_array")
+    return make_env(env_id)
 
 
 class SingleVecEnv(DummyVecEnv):
@@ -78,3 +89,22 @@ def checked_device(name: Any) -> torch.device:
     if name != "auto" and torch.device(name).type != device.type:
         warnings.warn(f"device={name!r} is not available, so the model runs on the CPU.", stacklevel=3)
     return device
+
+
+def arguments_of(env: VecEnv) -> dict[str, str]:
+    """How the env was made, as text to compare with another's. It is empty if that is not known."""
+    spec = env.get_attr("spec", 0)[0]
+    given = {"id": spec.id, **spec.kwargs} if spec else {}
+    return {name: repr(value) for name, value in given.items() if name != "render_mode"}
+
+
+def concerns_of_a_change(was_normalized: bool, made_with: dict[str, str], env: VecEnv) -> Iterator[str]:
+    """What a trained model's user must know when it is given `env`, and that nothing but using it could settle."""
+    if was_normalized and observation_normalizer(env) is None:
+        yield "The model's env had VecNormalize and this one has not, so predict now takes unnormalised observations."
+    if made_with and (now := arguments_of(env)) and now != made_with:
+        changed = ", ".join(sorted({name for name, _ in now.items() ^ made_with.items()}))
+        yield (
+            f"This is another env than the model's last: they differ in {changed}. The model still expects the old "
+            "one's moves, so if these differ, call learn, or train a new model."
+        )

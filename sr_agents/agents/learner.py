@@ -35,6 +35,8 @@ class Learner(ABC):
     offline = False
     #: What `train_freq="auto"` becomes.
     train_freq = 1
+    #: False if it keeps its own record of rewards, and notices by itself when they change.
+    learns_from_buffer = True
 
     def __init__(self) -> None:
         self.descents: dict[str, Descent] = {}

@@ -8,6 +8,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import evaluations_on
 from sr_agents.agents.learner import Learner, Metrics, Phase
+from sr_agents.agents.parts.exploration import Explorer
+from sr_agents.agents.parts.relabelling import Relabeller
 from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
 
@@ -91,20 +93,36 @@ class Run:
 
 
 class OnlineRun(Run):
-    """One call of `learn`."""
+    """One call of `learn`. With `reset_num_timesteps=False` it goes on from where the one before paused."""
+
+    collector: Collector
+    explorer: Explorer
+
+    @property
+    def _warm_up(self) -> int:
+        return min(self.agent.settings.learning_starts, self.agent.settings.buffer_size)
 
     def start(self, callback: BaseCallback) -> None:
         agent = self.agent
         assert agent.env is not None
-        # Always from a reset: whoever used the env since the last call would leave a false transition otherwise.
-        self.collector = Collector(agent.env, self.data)
-        self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
-        if agent.samples is not None:
-            self.explorer.refresh(agent.samples)
-        self.sharing_env = list(evaluations_on(agent.env, callback))
-        self.n_rounds = 0
+        earlier, agent._paused = agent._paused, None
+        earlier = earlier if earlier and earlier.data is self.data else None
+        self.relabeller: Relabeller = earlier.relabeller if earlier else Relabeller(self.data, agent.blueprint)
+        resumed = earlier if agent.num_timesteps else None
+        self.n_rounds: int = resumed.n_rounds if resumed else 0
         #: The steps and episodes since `train_freq` last came round.
-        self.waited = {"step": 0, "episode": 0}
+        self.waited: dict[str, int] = resumed.waited if resumed else {"step": 0, "episode": 0}
+        # Whoever used the env since the last call would leave a false transition, were it not reset.
+        if resumed and resumed.env_state and resumed.env_state == resumed.collector.env_state():
+            self.collector, self.explorer = resumed.collector, resumed.explorer
+        else:
+            self.collector = Collector(agent.env, self.data)
+            self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
+            if agent.samples is not None:
+                self.explorer.refresh(agent.samples)
+        self.sharing_env = list(evaluations_on(agent.env, callback))
+        # A loaded model is past its warm-up, but has no buffer. A short run must not spend all its steps on one.
+        self.least_rows = min(max((agent._total_timesteps - agent.num_timesteps) // 4, 32), self._warm_up)
         self.fitted_at = self.data.n_seen if agent.samples is not None else 0
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
@@ -134,10 +152,13 @@ class OnlineRun(Run):
         if self.waited[unit] < count:
             return
         n_transitions, self.waited = self.waited["step"] * agent.n_envs, {"step": 0, "episode": 0}
-        if len(self.data) < min(settings.learning_starts, settings.buffer_size):
+        if len(self.data) < self.least_rows or max(len(self.data), agent.num_timesteps, agent.n_fitted) < self._warm_up:
             return
         callback.on_rollout_end()
-        if self.data.n_seen >= min(self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size):
+        has_grown = self.data.n_seen >= min(
+            self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size
+        )
+        if self.relabel() or has_grown:
             self.refit()
         for _ in range({None: agent.n_envs, -1: n_transitions}.get(settings.gradient_steps, settings.gradient_steps)):
             for phase in self.learner.phases:
@@ -145,6 +166,18 @@ class OnlineRun(Run):
                     self.update(phase)
             self.n_rounds += 1
         callback.on_rollout_start()
+
+    def relabel(self) -> bool:
+        """Whether the rewards of earlier data were found to be another env's, and replaced."""
+        agent = self.agent
+        if (
+            self.collector.goals is not None
+            or not self.learner.learns_from_buffer
+            or not self.relabeller.relabel_if_due()
+        ):
+            return False
+        self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
+        return True
 
     def refit(self) -> None:
         agent, samples = self.agent, self.agent.fit()
@@ -154,9 +187,10 @@ class OnlineRun(Run):
         self.fitted_at = self.data.n_seen
 
     def finish(self) -> None:
-        if self.data.n_seen > self.fitted_at:
+        if self.relabel() or self.data.n_seen > self.fitted_at:
             self.refit()
+        self.env_state, self.agent._paused = self.collector.env_state(), self
 
     def logs(self) -> Metrics:
-        rate = self.explorer.epsilon(1 - self.agent._current_progress_remaining)
+        rate = self.agent.exploration_rate
         return {**super().logs(), "rollout/exploration_rate": rate, "time/episodes": self.agent._episode_num}

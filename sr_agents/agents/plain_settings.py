@@ -1,5 +1,6 @@
 """Settings as the plain data that a checkpoint holds."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -38,7 +39,7 @@ def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
         return given.pop(name)
     match value:
         case {"@schedule": table}:
-            return lambda progress: float(np.interp(progress, _SCHEDULE_POINTS, table))
+            return partial(_interpolated, table)
         case {"@class": label}:
             require_known("network class", label, _LIBRARY_CLASSES)
             return _LIBRARY_CLASSES[label]
@@ -49,3 +50,7 @@ def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
         case list():
             return [from_plain(item, given, name) for item in value]
     return value
+
+
+def _interpolated(table: np.ndarray, progress: float) -> float:
+    return float(np.interp(progress, _SCHEDULE_POINTS, table))

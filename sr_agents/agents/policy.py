@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sr_agents import checkpoint
 from sr_agents.agents.settings import DeepSettings
+from sr_agents.common.files import Location
 from sr_agents.data.batches import to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.networks.encoders import Encoder
@@ -44,6 +47,7 @@ class Policy[Plan](nn.Module, ABC):
     memory_size = 0
     #: Whether `concerns` reports a goal that is outside the data or out of reach. If not, the agent checks the samples.
     judges_goals = False
+    _agent: Any = None
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
     saved: ClassVar[tuple[str, ...]] = ()
     #: The parts of `state_dict` whose shapes may differ from one model to the next.
@@ -86,6 +90,43 @@ class Policy[Plan](nn.Module, ABC):
 
     def forget_plans(self) -> None:
         """The weights, settings or samples have changed, so drop whatever was computed from them."""
+
+    def serve(self, agent: Any) -> None:
+        """Become `agent`'s policy, which SB3's scripts expect to predict and save as the agent does."""
+        self._agent = agent
+
+    def predict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._agent.predict(*arguments, **keywords)
+
+    def set_training_mode(self, mode: bool) -> None:
+        """It changes nothing, since the networks are in training mode only while they are updated."""
+
+    def save(self, path: Location) -> None:
+        """Write the agent's checkpoint."""
+        self._agent.save(path)
+
+    @classmethod
+    def load(cls, path: Location, device: torch.device | str = "auto") -> Any:
+        """The policy of a checkpoint of one of this package's agents."""
+        return getattr(import_module("sr_agents"), checkpoint.read(path)["agent"]).load(path, device=device).policy
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """It copies whatever `assign` says, since the optimisers and target networks hold the present tensors."""
+        result = super().load_state_dict(state_dict, strict)
+        if self._agent is not None:
+            self._agent._policy_loaded()
+        return result
+
+    def _apply(self, function: Any, recurse: bool = True) -> Any:
+        """A cast or a move keeps each buffer's identity, as torch keeps each weight's."""
+        buffers = dict(self.named_buffers())
+        super()._apply(function, recurse)
+        for name, buffer in buffers.items():
+            if (moved := self.get_buffer(name)) is not buffer and moved.device == buffer.device:
+                owner, _, own_name = name.rpartition(".")
+                buffer.data = moved
+                setattr(self.get_submodule(owner), own_name, buffer)
+        return self
 
     def tensor(self, batch: np.ndarray) -> Tensor:
         return to_tensor(batch, self.blueprint.device)

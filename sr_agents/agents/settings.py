@@ -99,6 +99,11 @@ class Settings:
             )
         vars(self).update(changed)
 
+    def epsilon(self, progress: float) -> float:
+        """The chance of starting a random action, once a share `progress` of training is done."""
+        done = min(progress / self.exploration_fraction, 1.0) if self.exploration_fraction else 1.0
+        return self.exploration_initial_eps + done * (self.exploration_final_eps - self.exploration_initial_eps)
+
     def spelled_out(self) -> dict[str, Any]:
         """Every setting, defaults included, so that a checkpoint does not depend on a later release's defaults."""
         return dict(vars(self))

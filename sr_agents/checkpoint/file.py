@@ -1,12 +1,8 @@
 """Checkpoint files: an atomically written zip of versioned JSON and safetensors. Reading one runs no code from it."""
 
-import io
 import json
-import os
 import zipfile
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,11 +12,10 @@ import torch
 from gymnasium import spaces
 
 from sr_agents.checkpoint.upgrades import FORMAT_VERSION, UPGRADES
-from sr_agents.common.files import atomic_write, existing_file, reading_archive, with_default_suffix
+from sr_agents.common.files import CHECKPOINT, Location, reading_archive
 from sr_agents.data.codec import as_stored
 
 _CONTENTS, _ARRAYS = "checkpoint.json", "arrays.safetensors"
-Location = str | os.PathLike[str] | io.BufferedIOBase
 
 
 def write(location: Location, contents: Mapping[str, Any]) -> None:
@@ -31,17 +26,15 @@ def write(location: Location, contents: Mapping[str, Any]) -> None:
         name: np.asarray(array.detach().cpu() if isinstance(array, torch.Tensor) else array, order="C")
         for name, array in arrays.values()
     }
-    target: AbstractContextManager[Any] = nullcontext(location)
-    if isinstance(location, str | os.PathLike):
-        target = atomic_write(with_default_suffix(Path(location), ".zip"))
-    with target as file, zipfile.ZipFile(file, "w") as archive:
+    with CHECKPOINT.writing(location) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_CONTENTS, text)
         archive.writestr(_ARRAYS, safetensors.numpy.save(as_numpy))
 
 
 def read(location: Location) -> dict[str, Any]:
-    source = existing_file(Path(location), ".zip") if isinstance(location, str | os.PathLike) else location
-    with reading_archive(source, "is cut short, damaged or not an sr-agents checkpoint") as archive:
+    with reading_archive(
+        CHECKPOINT.source(location), "is cut short, damaged or not an sr-agents checkpoint"
+    ) as archive:
         header = json.loads(archive.read(_CONTENTS))
         if (version := header["format_version"]) > FORMAT_VERSION:
             raise ValueError(f"It has format {version}, newer than this release reads; upgrade sr-agents.")
@@ -96,7 +89,7 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 _SPACE_ARGUMENTS = {
     "Box": ("low", "high", "dtype"),
-    "Discrete": ("n", "start"),
+    "Discrete": ("n", "start", "dtype"),
     "MultiDiscrete": ("nvec", "start", "dtype"),
     "MultiBinary": ("n",),
     "Dict": ("spaces",),
@@ -111,4 +104,4 @@ def _describe_space(space: spaces.Space) -> dict[str, Any]:
 
 
 def _build_space(kind: str, **arguments: Any) -> spaces.Space:
-    return getattr(spaces, kind)(**{name: arguments[name] for name in _SPACE_ARGUMENTS[kind]})
+    return getattr(spaces, kind)(**{name: arguments[name] for name in _SPACE_ARGUMENTS[kind] if name in arguments})

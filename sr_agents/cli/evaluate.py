@@ -16,7 +16,6 @@ from sr_agents.cli.arguments import (
     open_model,
     require_writable,
 )
-from sr_agents.common.files import with_default_suffix
 from sr_agents.data.codec import is_goal_conditioned
 
 Task = Annotated[str | None, typer.Option(help="An OGBench task, 1 to 5 or regions-1 to regions-5.")]
@@ -45,7 +44,7 @@ def evaluate(
     env = open_env(env_id, arguments)
     if gif:
         top_down(env)
-        require_writable(gif := with_default_suffix(gif, ".gif"))
+        require_writable(gif := (gif if gif.suffix.lower() == ".gif" else Path(f"{gif}.gif")).expanduser())
     model, inner = open_model(model_path, env), env.unwrapped
     if isinstance(inner, GridWorld) and (far or not pays(inner)):
         results = {"far goals": evaluation.far_grid_goals(model, env, episodes, seed)}

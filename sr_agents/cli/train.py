@@ -1,7 +1,7 @@
 """`sr-agents train`."""
 
 import signal
-import threading
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +9,9 @@ import typer
 
 from sr_agents.cli.arguments import EnvArguments, EnvId, Seed, agent_class, keywords, open_env, require_writable
 from sr_agents.cli.data import TerminalsMean, open_dataset
-from sr_agents.common.files import with_default_suffix
+from sr_agents.common.files import CHECKPOINT, DATASET
+
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
 
 
 def train(
@@ -31,8 +33,8 @@ def train(
     env_arguments: EnvArguments = None,
     seed: Seed = 0,
 ) -> None:
-    """Train an agent, offline with --data or else online. Ctrl-C saves a checkpoint that --resume goes on from."""
-    out = with_default_suffix(out, ".zip")
+    """Train an agent, offline with --data or else online. Ctrl-C and SIGTERM save a checkpoint for --resume."""
+    out = CHECKPOINT.target(out)
     require_writable(out)
     if out.exists() and not (resume or overwrite):
         raise ValueError(f"{out} exists; pass --resume or --overwrite, or choose another --out.")
@@ -43,7 +45,7 @@ def train(
         raise ValueError("--set takes the agent's settings; use --policy and --env-arg for the policy and the env.")
     model = cls.load(out, env, **settings) if resume else cls(policy, env, **{"seed": seed} | settings)
     dataset = None if data is None else open_dataset(data, generated, terminals_mean)
-    buffer = out.with_name(f"{out.name.removesuffix('.zip')}.buffer.npz")
+    buffer = DATASET.target(out.with_name(f"{out.name.removesuffix('.zip')}.buffer.npz"))
     if resume and dataset is None and buffer.exists():
         model.load_replay_buffer(buffer)
     if resume and steps is None and model.num_timesteps == model.offline_span[1] > 0:
@@ -54,18 +56,30 @@ def train(
             raise ValueError(f"{out} already has {model.num_timesteps:,} steps; give more --steps to go on.")
         steps = None if dataset is not None and steps == model.offline_span[1] else steps - model.num_timesteps
 
-    interrupted = threading.Event()
-    previous = signal.signal(signal.SIGINT, lambda *_: interrupted.set())  # stop between updates, never inside one
-    options = {"callback": lambda *_: not interrupted.is_set(), "reset_num_timesteps": not resume, "progress_bar": True}
+    received: list[int] = []
+    # Training stops between updates, never inside one.
+    previous = {kind: signal.signal(kind, lambda number, _: received.append(number)) for kind in _STOPPING}
+    options = {"callback": lambda *_: not received, "reset_num_timesteps": not resume, "progress_bar": True}
+    failure = None
     try:
+        try:
+            train_for = model.learn if dataset is None else partial(model.learn_offline, dataset)
+            train_for(steps, **options)
+        except FloatingPointError as error:
+            if out.exists():  # it was saved before the weights went astray
+                raise
+            failure = error
         if dataset is None:
-            model.learn(steps, **options).save_replay_buffer(buffer)
-        else:
-            model.learn_offline(dataset, steps, **options)
+            model.save_replay_buffer(buffer)
         model.save(out)
+        if data and not resume and Path(data).expanduser().resolve() != buffer.resolve():
+            buffer.unlink(missing_ok=True)  # an earlier run's, which --resume would pick up
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for kind, handler in previous.items():
+            signal.signal(kind, handler)
     print(f"Saved {out} after {model.num_timesteps:,} steps on {model.data_label} data.")
-    if interrupted.is_set():
+    if failure:
+        raise failure
+    if received:
         print("Interrupted. Repeat the command with --resume to finish.")
-        raise typer.Exit(130)
+        raise typer.Exit(128 + received[0])

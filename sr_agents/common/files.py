@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,12 +24,50 @@ def with_default_suffix(path: Path, suffix: str) -> Path:
     return path if path.suffix else path.with_suffix(suffix)
 
 
-def existing_file(path: Path, suffix: str) -> Path:
-    """`path` as it was saved: with `suffix` added if it had none."""
-    for candidate in (with_default_suffix(path, suffix), path.expanduser(), Path(f"{path}{suffix}").expanduser()):
-        if candidate.is_file():
-            return candidate
-    raise FileNotFoundError(f"There is no file {with_default_suffix(path, suffix)}; check the path.")
+Location = str | os.PathLike[str] | io.BufferedIOBase
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A kind of zip, known by the name of a member. Beside a file of another kind, it takes its own suffix as well."""
+
+    what: str
+    suffix: str
+    members: tuple[str, ...]
+    #: Files that are no whole zip count as this kind under these suffixes: damaged ones, and SB3's own.
+    loose_suffixes: tuple[str, ...]
+
+    def source(self, location: Location) -> Path | io.BufferedIOBase:
+        """The file that `writing` made for `location`."""
+        if not isinstance(location, str | os.PathLike):
+            return location
+        path = with_default_suffix(Path(location), self.suffix)
+        names = (path, Path(f"{path}{self.suffix}"), Path(location).expanduser())
+        if not (found := [name for name in names if name.is_file()]):
+            raise FileNotFoundError(f"There is no file {path}; check the path.")
+        return next(filter(self._is_own, found), found[0]) if len(set(found)) > 1 else found[0]
+
+    def target(self, location: str | os.PathLike[str]) -> Path:
+        """Where `writing` puts it, which is never over a file of another kind."""
+        path = with_default_suffix(Path(location), self.suffix)
+        for name in (path, Path(f"{path}{self.suffix}"))[: 1 if path.suffix == self.suffix else 2]:
+            if not name.is_file() or self._is_own(name):
+                return name
+        raise FileExistsError(f"{name} exists and is not a {self.what}; choose another name.")
+
+    def writing(self, location: Location) -> AbstractContextManager[Any]:
+        return atomic_write(self.target(location)) if isinstance(location, str | os.PathLike) else nullcontext(location)
+
+    def _is_own(self, path: Path) -> bool:
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return not set(self.members).isdisjoint(archive.namelist())
+        except _DAMAGE:
+            return path.suffix in self.loose_suffixes or not path.stat().st_size
+
+
+CHECKPOINT = FileKind("checkpoint", ".zip", ("checkpoint.json", "policy.pth"), (".zip",))
+DATASET = FileKind("dataset", ".npz", ("actions.npy",), (".npz", ".pkl"))
 
 
 @contextmanager

@@ -37,9 +37,12 @@ class Buffer:
         #: Where the data came from: "official", "generated", "collected" or "file".
         self.origin = episodes.origin if episodes else "collected"
         self.name = episodes.name if episodes else ""
-        #: Past this many transitions, `append` drops the oldest.
+        #: Past this many transitions beside the first `n_offline`, which always stay, `append` drops the oldest.
         self.capacity = capacity
+        self.n_offline = episodes.n_offline if episodes else 0
         self.n_dropped = 0
+        #: How many of the first transitions may have been paid by another env than the one that is appending.
+        self.n_foreign = 0
         self._arrays: dict[str, np.ndarray] = {}
         self._lengths: dict[str, int] = {}
         self._pending: list[tuple[np.ndarray, ...]] = []
@@ -108,7 +111,7 @@ class Buffer:
         """The same transitions, one episode after another."""
         order, (rows, lengths) = self.time_order(), self.rows_in_time_order()
         columns = (self.actions[order], self.rewards[order], self.terminated[order])
-        return Episodes(self.states[rows], *columns, lengths, self.origin, self.name)
+        return Episodes(self.states[rows], *columns, lengths, self.origin, self.name, self.n_offline)
 
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Self:
         """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""
@@ -126,7 +129,7 @@ class Buffer:
         fitted = copy.copy(self)
         fitted._arrays = {name: self.column(name) for name in self._arrays}
         fitted._arrays.update(states=states, actions=taken, last=self.last.copy())
-        fitted._lengths, fitted._pending = dict(self._lengths), []
+        fitted._lengths, fitted._pending, fitted.n_foreign = dict(self._lengths), [], len(self)
         fitted.end_episodes()
         return fitted
 
@@ -142,7 +145,7 @@ class Buffer:
         """Add one step of several envs, a row each. The arrays must not be changed afterwards."""
         self._pending.append((observations, actions, rewards, next_observations, terminated, ended))
         self._n_pending += len(actions)
-        if len(self._pending) >= 4096:
+        if len(self._pending) >= 4096 or (self.capacity is not None and len(self) - self.n_offline > self.capacity):
             self._flush()
 
     def end_episodes(self) -> None:
@@ -150,6 +153,10 @@ class Buffer:
         if self._pending:
             self._flush()
         self._open = np.empty(0, np.int64)
+
+    def replace_first_rewards(self, rewards: np.ndarray) -> None:
+        """In a new array, since the old one may be shared with a user's dataset."""
+        self._arrays["rewards"] = np.concatenate([rewards, self.rewards[len(rewards) :]], dtype=np.float32)
 
     def label_as_extended(self) -> None:
         """Online steps are about to join the data, so a score on it is no longer one on the original."""
@@ -182,7 +189,7 @@ class Buffer:
         self._extend(**{name: values.reshape(-1, *values.shape[2:]) for name, values in added.items()})
         np.maximum.at(self._arrays["last"], episode.ravel(), indices.ravel())
         self._open = np.where(ended[-1], -1, indices[-1])
-        if self.capacity is not None and len(self) > max(self.capacity, n_envs):
+        if self.capacity is not None and len(self) - self.n_offline > max(self.capacity, n_envs):
             self._keep_latest(max(self.capacity - self.capacity // 8, n_envs))
 
     def _extend(self, **columns: np.ndarray) -> None:
@@ -199,16 +206,18 @@ class Buffer:
             self._arrays[name][length:end] = values
 
     def _keep_latest(self, n: int) -> None:
-        dropped = len(self) - n
-        kept = {name: self.column(name)[dropped:].copy() for name in _PER_TRANSITION}
+        first, dropped = self.n_offline, len(self) - self.n_offline - n
+        kept = {name: np.delete(self.column(name), slice(first, first + dropped), 0) for name in _PER_TRANSITION}
         used, rows = np.unique([kept["rows"], kept["next_rows"]], return_inverse=True)
         kept["rows"], kept["next_rows"] = rows
         episodes, kept["episode"] = np.unique(kept["episode"], return_inverse=True)
-        kept |= {"states": self.states[used], "last": self.last[episodes] - dropped, "stride": self.stride[episodes]}
+        last = self.last[episodes]
+        kept |= {"states": self.states[used], "last": last - dropped * (last >= first), "stride": self.stride[episodes]}
         self._arrays, self._lengths = {}, {}
         self._extend(**kept)
         self._open = np.where(self._open < 0, -1, self._open - dropped)
         self.n_dropped += dropped
+        self.n_foreign = max(self.n_foreign - dropped, min(self.n_foreign, first))
 
 
 def _with_axis(values: np.ndarray, space: spaces.Space) -> np.ndarray:

@@ -4,6 +4,7 @@ Inside the package a batch of observations is always one NumPy array: float32 fo
 uint8 for pixels, and a structured array with a field per key for Dict spaces.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,10 @@ def as_stored(values: Any) -> np.ndarray:
         if array.dtype.kind != "f":
             return array
         with np.errstate(over="ignore"):  # whatever overflows is refused later, as non-finite
-            return array.astype(np.float32, copy=False)
+            stored = array.astype(np.float32, copy=False)
+        if stored is not array and array.ndim == 2 and len(array) >= 16:
+            _warn_of_rounding(array[:: 1 + len(array) // 1000], stored[:: 1 + len(array) // 1000])
+        return stored
     fields = {key: as_stored(values[key]) for key in sorted(values)}
     lengths = {key: len(field) for key, field in fields.items()}
     if len(set(lengths.values())) != 1:
@@ -39,6 +43,14 @@ def as_stored(values: Any) -> np.ndarray:
     for key, field in fields.items():
         packed[key] = field
     return packed
+
+
+def _warn_of_rounding(given: np.ndarray, stored: np.ndarray) -> None:
+    with np.errstate(invalid="ignore"):
+        errors, ranges = np.abs(stored - given).max(0), np.ptp(given, axis=0)
+    if len(blurred := np.flatnonzero((errors > 0.01) & (errors > 0.01 * ranges) & (ranges > 0) & (errors < np.inf))):
+        message = f"Entry {blurred[0]} varies too little beside its size for float32; if it matters, subtract its mean."
+        warnings.warn(message, stacklevel=2)
 
 
 def all_finite(array: np.ndarray) -> bool:
@@ -111,7 +123,11 @@ class Field:
             if ((offset < 0) | (offset >= self.sizes)).any() or (array.dtype.kind == "f" and (array % 1).any()):
                 raise ValueError(f"The {what} holds values outside {self.space}; give whole numbers within it.")
         elif self.dtype.kind != "f" and array.dtype.kind == "f":
+            if self.is_image and array.max(initial=0) <= 1 and (array % 1).any():
+                raise ValueError(f"The {what} holds pixels from 0 to 1; give them from 0 to 255, as the env does.")
             array = np.rint(array)
+        if self.dtype == np.uint8 != array.dtype and ((array < 0) | (array > 255)).any():
+            raise ValueError(f"The {what} holds values outside {self.space}; give whole numbers from 0 to 255.")
         return np.ascontiguousarray(array, dtype=self.dtype), single
 
     @property
@@ -185,7 +201,7 @@ class ActionCodec:
 
     def decode(self, actions: np.ndarray) -> np.ndarray:
         if self.discrete:
-            return actions + self.centre
+            return (actions + self.centre).astype(self.space.dtype, copy=False)
         space: Any = self.space
         scaled = (self.centre + self.half_range * actions).reshape(-1, *self.field.shape)
         return np.minimum(np.maximum(scaled, space.low), space.high).astype(space.dtype, copy=False)

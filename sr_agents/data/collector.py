@@ -1,15 +1,28 @@
 """Stepping a vectorised env into a dataset."""
 
 import math
+import pickle
+import warnings
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sr_agents.data.buffer import Buffer
-from sr_agents.data.codec import ObservationCodec
-from sr_agents.data.normalization import observation_normalizer, statistics_of, unnormalize
+from sr_agents.data.codec import ObservationCodec, as_stored
+from sr_agents.data.normalization import HIDDEN_NORMALIZER, observation_normalizer, statistics_of, unnormalize
+
+_PLAIN = (int, float, np.generic, np.ndarray, np.random.Generator)
+
+
+class _FinalCopy(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        return (deepcopy(result[0]), *result[1:]) if result[2] or result[3] else result
 
 
 class Collector:
@@ -20,18 +33,29 @@ class Collector:
         self._codec = ObservationCodec(env.observation_space)
         self._normalizer = observation_normalizer(env)
         self._reward_normalizer = unwrap_vec_normalize(env)
+        self._inner: Any = env.unwrapped
+        # DummyVecEnv resets an env before it copies the last observation. Its envs are wrapped only while we step them.
+        self._guarded = (
+            [_FinalCopy(each) for each in self._inner.envs] if isinstance(self._inner, DummyVecEnv) else None
+        )
+        self._n_like_resets = 0
         self.reset()
 
     def reset(self) -> None:
         self.data.end_episodes()
         self.starts = np.ones(self.env.num_envs, bool)
-        self._observe(self.env.reset())
+        self._observe(raw := self.env.reset())
+        if self._normalizer:
+            expected = self._normalizer.normalize_obs(self._normalizer.get_original_obs())
+            if as_stored(raw).tobytes() != as_stored(expected).tobytes():
+                raise ValueError(HIDDEN_NORMALIZER)
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
         """Take `actions`, in the env's units. Returns the rewards, dones and infos as the env gave them."""
         observations = self.observations
-        raw, rewards, dones, infos = self.env.step(actions)
+        raw, rewards, dones, infos = self._step(actions.copy())  # an env may change its action in place
         self._observe(raw)
+        dones = dones.copy()
         arrived, terminated = self.observations, dones
         if True in dones.tolist():  # lists are several times quicker than NumPy for a few envs
             arrived, terminated = arrived.copy(), dones.copy()
@@ -39,9 +63,14 @@ class Collector:
                 info, final = infos[row], infos[row]["terminal_observation"]
                 if self._normalizer:
                     final = unnormalize(final, statistics_of(self._normalizer))
+                    info["terminal_observation"] = self._normalizer.normalize_obs(final)
                 arrived[row] = self._codec.encode(final, "env's observation")[0][0]
                 terminated[row] = not info.get("TimeLimit.truncated") and not reached_goal(self._codec, info)
-        paid = self._reward_normalizer.get_original_reward() if self._reward_normalizer else rewards
+                if self._guarded is None:
+                    self._watch_for_reuse(
+                        *(batch[row].tobytes() for batch in (observations, arrived, self.observations))
+                    )
+        paid = self._reward_normalizer.get_original_reward() if self._reward_normalizer else rewards.copy()
         if not math.isfinite(sum(paid.tolist())):
             raise ValueError("The env's reward is NaN or infinite; fix the env, then train again.")
         #: The latest step as stored: its rewards, the observations arrived in, and whether each was terminal.
@@ -50,11 +79,55 @@ class Collector:
         self.starts = dones
         return rewards, dones, infos
 
+    def env_state(self) -> bytes | None:
+        """What changes whenever anyone steps or resets the envs, or None if that cannot be told."""
+        if self._guarded is None or not all(is_wrapped(each, gym.wrappers.TimeLimit) for each in self._inner.envs):
+            return None
+        state: list[Any] = [self._inner._seeds, [bool(options) for options in self._inner._options]]
+        for layer in self._inner.envs:
+            while layer is not None:
+                state += [
+                    value for value in vars(layer).values() if isinstance(value, _PLAIN) and not _holds_objects(value)
+                ]
+                layer = layer.env if isinstance(layer, gym.Wrapper) else None
+        return b"".join(map(pickle.dumps, state))
+
+    def _step(self, actions: np.ndarray) -> VecEnvStepReturn:
+        inner, normalizer = self._inner, self._normalizer
+        if self._guarded:
+            envs, inner.envs = inner.envs, self._guarded
+        if normalizer:
+            limit, normalizer.clip_obs = normalizer.clip_obs, np.inf  # a clipped last observation could not be undone
+        try:
+            raw, *rest = self.env.step(actions)
+        finally:
+            if self._guarded:
+                inner.envs = envs
+            if normalizer:
+                normalizer.clip_obs = limit
+        return (normalizer.normalize_obs(normalizer.old_obs) if normalizer else raw), *rest  # type: ignore[return-value]
+
+    def _watch_for_reuse(self, before: bytes, final: bytes, first: bytes) -> None:
+        """An env in another process cannot be wrapped, so all that can be done is to notice."""
+        if final != first:
+            self._n_like_resets = -(2**62)
+        self._n_like_resets += final != before
+        if self._n_like_resets == 3:
+            warnings.warn(
+                "Each episode's last observation equals the next one's first. If the env reuses the same array, those "
+                "transitions are false; have it return a copy, or use DummyVecEnv.",
+                stacklevel=2,
+            )
+
     def _observe(self, raw: Any) -> None:
         self.raw_observations = raw
         original = self._normalizer.get_original_obs() if self._normalizer else raw
-        self.observations = self._codec.encode(original, "env's observation")[0]
+        self.observations = self._codec.encode(original, "env's observation")[0].copy()
         self.goals = self._codec.goals_in(original)
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.hasobject
 
 
 def require_single_env(env: Any) -> None:

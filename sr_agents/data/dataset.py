@@ -1,19 +1,21 @@
 """Transitions, with every way to get and keep them."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import gymnasium as gym
 
+from sr_agents.common.files import Location
 from sr_agents.data.buffer import Buffer
 from sr_agents.data.sources import npz
 
 if TYPE_CHECKING:  # SB3 imports torch, which loading a file has no need of
     from stable_baselines3.common.type_aliases import PolicyPredictor
     from stable_baselines3.common.vec_env import VecEnv
+
+
+EndsMean = Literal["termination", "timeout"] | None
 
 
 class Dataset(Buffer):
@@ -40,7 +42,13 @@ class Dataset(Buffer):
         """
         from sr_agents.data.generate import generated_file
 
-        return cls(replace(npz.read(generated_file(name, seed, **options)), origin="generated", name=name))
+        path = generated_file(name, seed, **options)
+        try:
+            episodes = npz.read(path)
+        except ValueError:  # damage that only reading it all can show
+            path.unlink()
+            episodes = npz.read(generated_file(name, seed, **options))
+        return cls(replace(episodes, origin="generated", name=name))
 
     @classmethod
     def from_ogbench(cls, name: str, **options: Any) -> Dataset:
@@ -61,24 +69,22 @@ class Dataset(Buffer):
         return cls(minari_episodes(dataset, download))
 
     @classmethod
-    def from_replay_buffer(cls, buffer: Any) -> Dataset:
+    def from_replay_buffer(cls, buffer: Any, *, terminals_mean: EndsMean = None) -> Dataset:
         """The transitions in the replay buffer of an SB3 model, such as `DQN(...).replay_buffer`."""
         from sr_agents.data.sources.ecosystem import replay_buffer_episodes
 
-        return cls(replay_buffer_episodes(buffer))
+        return cls(replay_buffer_episodes(buffer, terminals_mean))
 
     @classmethod
-    def from_arrays(cls, *, terminals_mean: Literal["termination", "timeout"] | None = None, **arrays: Any) -> Dataset:
+    def from_arrays(cls, *, terminals_mean: EndsMean = None, **arrays: Any) -> Dataset:
         """Arrays in memory, named as in an OGBench or D4RL-style file."""
         return cls(npz.interpret({name: array for name, array in arrays.items() if array is not None}, terminals_mean))
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], *, terminals_mean: Literal["termination", "timeout"] | None = None
-    ) -> Dataset:
+    def load(cls, path: Location, *, terminals_mean: EndsMean = None) -> Dataset:
         """Read an `.npz` file: ours, OGBench's, or D4RL-style arrays."""
-        return cls(npz.read(Path(path), terminals_mean))
+        return cls(npz.read(path, terminals_mean))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: Location) -> None:
         """Write an `.npz` file, atomically. A path with no suffix gets `.npz`."""
-        npz.write(Path(path), self.episodes())
+        npz.write(path, self.episodes())

@@ -19,6 +19,8 @@ class Episodes:
     lengths: np.ndarray
     origin: str = "file"
     name: str = ""
+    #: In a replay buffer, how many of the first transitions came from offline data.
+    n_offline: int = 0
 
     def __post_init__(self) -> None:
         n = int(self.lengths.sum())

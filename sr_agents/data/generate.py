@@ -1,6 +1,7 @@
 """Maze datasets made locally by OGBench's recipe, cached apart from the official files."""
 
 import os
+import zipfile
 import zlib
 from contextlib import closing
 from dataclasses import replace
@@ -57,11 +58,11 @@ def generated_file(
         key.append("val")
     folder = Path(cache_dir or os.environ.get(CACHE_VARIABLE) or pooch.os_cache("sr-agents")).expanduser()
     path = folder / f"{'-'.join(key)}.npz"
-    if path.exists():  # Before the lock, so that a read-only cache serves.
+    if zipfile.is_zipfile(path):  # Before the lock, so that a read-only cache serves.
         return path
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
+        if not zipfile.is_zipfile(path):
             rng = np.random.default_rng([zlib.crc32(name.encode()), int(validation), seed])
             arrays = _generate(name, recipe, rng, progress_bar)
             with atomic_write(path) as file:

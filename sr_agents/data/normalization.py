@@ -9,12 +9,21 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 Statistics = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
+HIDDEN_NORMALIZER = (
+    "A wrapper changes the observations of VecNormalize, so they have no fixed units; "
+    "make VecNormalize the outermost, as in VecNormalize(VecFrameStack(env, 4))."
+)
+
+
 def observation_normalizer(env: VecEnv) -> VecNormalize | None:
-    """The VecNormalize whose observations `env` passes on unchanged, if any."""
-    normalizer = unwrap_vec_normalize(env)
-    if normalizer is None or not normalizer.norm_obs or normalizer.observation_space != env.observation_space:
-        return None
-    return normalizer
+    """The VecNormalize whose observations `env` passes on unchanged, if any. One that is hidden cannot be undone."""
+    normalizers, inner = [], env
+    while (found := unwrap_vec_normalize(inner)) is not None:
+        normalizers += [found] if found.norm_obs else []
+        inner = found.venv
+    if len(normalizers) > 1 or (normalizers and normalizers[0].observation_space != env.observation_space):
+        raise ValueError(HIDDEN_NORMALIZER)
+    return normalizers[0] if normalizers else None
 
 
 def statistics_of(normalizer: VecNormalize) -> Statistics:

@@ -18,6 +18,7 @@ LayoutSource = str | os.PathLike[str] | ArrayLike
 MAX_CELLS = 4_000_000
 MAX_CHARACTERS = 4 * MAX_CELLS  # room for line ends and padding
 BYTE_ORDER_MARK = "\ufeff"
+MOVING_AI_SYMBOLS = str.maketrans("GS@OTW", "..####")
 NOT_A_SYMBOL = re.compile(r"[^#.SG]")
 
 
@@ -56,6 +57,8 @@ def parse_map(text: str) -> Layout:
     """Parse `#` wall, `.` floor, `S` start and `G` goal. Blank lines and the space around a row are ignored."""
     _require_short(len(text))
     rows = [row for line in text.removeprefix(BYTE_ORDER_MARK).splitlines() if (row := line.strip())]
+    if rows and rows[0].lower().startswith("type"):
+        rows = _from_moving_ai(rows)
     _require_within_limit(sum(map(len, rows)))
     for number, row in enumerate(rows):
         if unknown := NOT_A_SYMBOL.search(row):
@@ -66,6 +69,20 @@ def parse_map(text: str) -> Layout:
     _require_rectangle(rows)
     symbols = np.frombuffer("".join(rows).encode(), dtype="S1").reshape(len(rows), -1)
     return Layout(walls=symbols == b"#", starts=symbols == b"S", goals=symbols == b"G")
+
+
+def _from_moving_ai(lines: list[str]) -> list[str]:
+    """The rows of a MovingAI map (Sturtevant 2012), whose `S` is swamp and `G` ground, in our symbols."""
+    header, rows = {name: " ".join(rest) for name, *rest in (line.lower().split() for line in lines[:4])}, lines[4:]
+    if header.keys() != {"type", "height", "width", "map"}:
+        raise ValueError("A MovingAI map starts with four lines: 'type octile', 'height N', 'width N' and 'map'.")
+    _require_rectangle(rows)
+    if (header["height"], header["width"]) != (str(len(rows)), str(len(rows[0]))):
+        raise ValueError(
+            f"The header gives {header['height']} rows of {header['width']} cells, but the map has {len(rows)} of "
+            f"{len(rows[0])}. Correct the header, or fetch the file again."
+        )
+    return [row.translate(MOVING_AI_SYMBOLS) for row in rows]
 
 
 def floor_cell(walls: np.ndarray, cell: Any, what: str) -> Cell:

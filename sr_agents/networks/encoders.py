@@ -94,14 +94,18 @@ class Whitener(nn.Module):
         """Take the statistics from evenly spaced `states`."""
         rows = np.linspace(0, len(states) - 1, min(len(states), 100_000, 2**25 // self.width)).astype(int)
         flat = self._flatten(to_tensor(states[rows], self.mean.device))
-        variance, mean = torch.var_mean(flat, 0, correction=0)
+        # In units of a power of two, which round nothing, the squares neither overflow nor vanish.
+        units = 2.0 ** (flat.abs().amax(0).frexp().exponent - 1).clamp(min=-126)
+        variance, mean = torch.var_mean(flat / units, 0, correction=0)
+        mean *= units
         self.mean.copy_(mean)
-        columns = (values.split(self.widths, -1) for values in (flat, mean, variance, self.scale))
-        for field, values, centre, spread, scale in zip(self.codec.fields.values(), *columns, strict=True):
+        columns = (values.split(self.widths, -1) for values in (flat, mean, variance, units, self.scale))
+        for field, values, centre, squares, unit, scale in zip(self.codec.fields.values(), *columns, strict=True):
+            spread = squares.sqrt() * unit
             if field.is_image or ((values == 0) | (values == 1)).all():
                 # One scale for all of them, or a rarely lit pixel or index would swamp the rest.
-                spread = (spread.sum() / min(len(spread), 16)).expand_as(spread)
-            scale.copy_(torch.where(spread.sqrt() > 1e-6 * centre.abs(), spread.sqrt(), 1.0))
+                spread = ((squares * unit**2).sum() / min(len(spread), 16)).sqrt().expand_as(spread)
+            scale.copy_(torch.where(spread > 1e-6 * centre.abs(), spread, centre.abs().clamp(min=1e6) / 1e6))
 
     def _flatten(self, observations: Tensor) -> Tensor:
         if self._is_vector:
@@ -164,7 +168,7 @@ class Encoder(nn.Module):
             parts = {
                 key: _channels_first(values, fields[key]) / 255
                 if fields[key].is_image
-                else (flatten(values) if flatten.one_hot else values.float())
+                else (flatten(values) if flatten.one_hot and not _is_binary(fields[key]) else values.float())
                 for (key, values), flatten in raw
             }
             # As in SB3, dropout and batch statistics are for updates only.
@@ -192,6 +196,10 @@ class Encoder(nn.Module):
             return_inverse=True
         )
         return self(observations[rows]).index_select(0, places)
+
+
+def _is_binary(field: Field) -> bool:
+    return isinstance(field.space, spaces.MultiBinary)
 
 
 def _is_channels_last(field: Field) -> bool:

@@ -23,12 +23,12 @@ _unchanged = nn.Identity().forward
 
 
 class Runner:
-    """Calls networks from `mlp` without gradients. It keeps views of their weights, so it sees any later training."""
+    """Calls networks from `mlp` without gradients. It keeps views of their weights, until those are replaced."""
 
     def __init__(self, device: torch.device) -> None:
         self.device, self._on_cpu = device, device.type == "cpu"
         self._has_onednn = self._on_cpu and torch.backends.mkldnn.is_available()
-        self._steps: dict[nn.Sequential, list[Step]] = {}
+        self._steps: dict[nn.Sequential, tuple[list[Any], list[int], list[Step]]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[torch.device]]:
         return Runner, (self.device,)  # a copied model must not keep views of the original's weights
@@ -38,11 +38,14 @@ class Runner:
         n = len(inputs)
         if n > _MOST_NUMPY_ROWS or not self._on_cpu:
             return self.in_torch(list(network), inputs, hidden)
-        if network not in self._steps:
-            self._steps[network] = [_in_numpy(layer) for layer in network]
+        tensors, addresses, steps = self._steps.get(network) or ([], [0], [])
+        if addresses != _addresses(tensors):
+            tensors = [layer._parameters for layer in network if isinstance(layer, nn.Linear | nn.LayerNorm)]
+            steps = [_in_numpy(layer) for layer in network]
+            self._steps[network] = (tensors, _addresses(tensors), steps)
         # Row by row, BLAS skips the repacking of the weights that a matrix product begins with.
         rows = inputs[:, None] if n <= _MOST_SINGLE_ROWS else inputs[None]
-        rows = _through(network, self._steps[network], rows, np.concatenate if hidden else None)
+        rows = _through(network, steps, rows, np.concatenate if hidden else None)
         return rows.reshape(n, rows.shape[2])
 
     @torch.no_grad()
@@ -73,6 +76,11 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     if len(rows) <= _MOST_NUMPY_ROWS:
         return rows @ matrix
     return (torch.from_numpy(rows) @ torch.from_numpy(matrix)).numpy()
+
+
+def _addresses(tensors: Iterable[dict[str, Any]]) -> list[int]:
+    """Where the tensors' memory is. A view keeps the old memory alive, so a replacement never has the same address."""
+    return [tensor.data_ptr() for by_name in tensors for tensor in by_name.values()]
 
 
 def _through(layers: Iterable[Step], steps: list[Any], rows: Any, join_hidden: Callable[..., Any] | None) -> Any:
@@ -119,15 +127,15 @@ class BufferViews:
     """Some of a module's buffers as arrays. On the CPU they are kept, since they share the buffers' memory."""
 
     def __init__(self, *names: str) -> None:
-        self._names, self._kept = names, list[np.ndarray]()
+        self._names, self._kept, self._addresses = names, list[np.ndarray](), list[int]()
 
     def __reduce__(self) -> tuple[type, tuple[str, ...]]:
         return BufferViews, self._names  # a copied module must not keep views of the original's buffers
 
     def of(self, module: nn.Module) -> list[np.ndarray]:
-        if self._kept:
+        if (addresses := _addresses([module._buffers])) == self._addresses and self._kept:
             return self._kept
         buffers = [module.get_buffer(name) for name in self._names]
         arrays = [buffer.numpy(force=True) for buffer in buffers]
-        self._kept = arrays if buffers[0].is_cpu else []
+        self._kept, self._addresses = arrays if buffers[0].is_cpu else [], addresses
         return arrays

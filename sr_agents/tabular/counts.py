@@ -8,7 +8,7 @@ import numpy as np
 
 from sr_agents.common.compiling import kernel
 
-# One outcome of an action in a state. Rewards of different signs are different outcomes, so a moved reward is noticed.
+# One outcome of an action in a state. Different rewards are different outcomes, so a changed reward is noticed.
 OUTCOME = np.dtype(
     [
         ("row", np.int64),
@@ -38,6 +38,8 @@ PAIR = np.dtype(
 LOG_CHANCE_OF_ABSENCE = math.log(1e-8)
 TRIES_TO_CONFIRM = 16
 SIGHTINGS_TO_BE_SURE = 3
+# Past this many rewards of one sign for one move, each new one is averaged into the nearest.
+MOST_REWARDS = 3
 
 
 class TransitionCounts:
@@ -131,6 +133,26 @@ def _table(arrays: Mapping[str, np.ndarray], name: str, dtype: np.dtype, shape: 
 
 
 @kernel()
+def _slot_of(outcomes: np.ndarray, slot: int, reward: float, next_row: int, terminated: bool) -> int:
+    """Which outcome in the list from `slot` a transition counts as, or 0 for a new one."""
+    nearest, least_gap, forgotten, n_known = 0, np.inf, 0, 0
+    while slot:
+        known = outcomes[slot]
+        same_end = known["next_row"] == next_row and known["terminated"] == terminated
+        if same_end and not known["count"]:
+            forgotten = slot
+        elif same_end and np.sign(known["reward"]) == np.sign(reward):
+            n_known += 1
+            gap = abs(known["reward"] - reward)
+            if gap < least_gap:
+                nearest, least_gap = slot, gap
+        slot = known["older"]
+    if least_gap == 0 or n_known >= MOST_REWARDS:
+        return nearest
+    return forgotten
+
+
+@kernel()
 def _count(
     pairs: np.ndarray,
     outcomes: np.ndarray,
@@ -144,13 +166,7 @@ def _count(
 ) -> int:
     """Count one transition and return its outcome's slot, which is `free` if the outcome is new."""
     pair = pairs[row, action]
-    slot = pair["newest"]
-    while slot:
-        known = outcomes[slot]
-        same_end = known["next_row"] == next_row and known["terminated"] == terminated
-        if same_end and np.sign(known["reward"]) == np.sign(reward):
-            break
-        slot = known["older"]
+    slot = _slot_of(outcomes, pair["newest"], reward, next_row, terminated)
     outcome = outcomes[slot or free]
     if not slot:
         outcome["row"], outcome["action"], outcome["next_row"] = row, action, next_row

@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
+from sr_agents.common.arrays import in_chunks
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, RewardTask, Task
+from sr_agents.tasks.rewards import stands_out
+from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, RewardTask, Task, most_samples
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class TaskRequest:
     """A task, or the function that makes one. The function is kept in memory to label the samples of later training."""
 
     task: Task | None = None
-    label: Callable[[RewardTask, ObservationCodec], RewardTask] | None = None
+    label: Callable[[RewardTask], RewardTask] | None = None
     #: Whether it has yet to be held against the training data, as one that was set before training has.
     needs_check: bool = False
 
@@ -39,22 +42,19 @@ class TaskRequest:
             return cls()
         if not callable(forms[given[0]]):
             raise ValueError(f"{given[0]} must be a function; for labelled samples, use observations= and rewards=.")
-        if reward is not None:
-            return cls(label=lambda samples, codec: samples.labelled_by(reward, codec), needs_check=True)
-        return cls(
-            label=lambda samples, codec: samples.labelled_by_transition(transition_reward, codec), needs_check=True
-        )
+        labelling = RewardTask.labelled_by if reward is not None else RewardTask.labelled_by_transition
+        return cls(label=partial(labelling, reward=forms[given[0]], codec=codec), needs_check=True)
 
     def for_new_samples(self) -> Self:
         return replace(self, task=None, needs_check=True) if self.label else self
 
-    def labelled(self, samples: RewardTask, data: Dataset, codec: ObservationCodec) -> Self:
-        """With the function's labels. If those are all the same, `data` is searched for what the samples missed."""
+    def labelled(self, samples: RewardTask, data: Dataset) -> Self:
+        """With the function's labels. If the samples are only a part of `data`, it is searched for what they missed."""
         if not self.label or self.task is not None:
             return self
-        task = self.label(samples, codec)
-        if np.ptp(task.rewards) == 0 and len(data) > len(task.rewards):
-            task = self._with_missed_rewards(task, data, codec)
+        task = self.label(samples)
+        if len(data) > len(task.rewards) and (np.ptp(task.rewards) == 0 or len(task.rewards) >= most_samples(data)):
+            task = self._with_missed_rewards(task, data)
         return replace(self, task=task)
 
     def checked(self, data: Dataset) -> Self:
@@ -76,9 +76,12 @@ class TaskRequest:
             )
             warnings.warn(message, stacklevel=5)
 
-    def _with_missed_rewards(self, task: RewardTask, data: Dataset, codec: ObservationCodec) -> RewardTask:
-        assert self.label is not None
-        chunks = np.array_split(np.arange(len(data)), -(-len(data) // max(len(task.rewards), MAX_SAMPLES // 10)))
-        rewards = np.concatenate([self.label(RewardTask.at(data, chunk), codec).rewards for chunk in chunks])
-        missed = np.flatnonzero(rewards != task.rewards[0])[:MAX_SAMPLES]
-        return task.joined(self.label(RewardTask.at(data, missed), codec)) if len(missed) else task
+    def _with_missed_rewards(self, task: RewardTask, data: Dataset) -> RewardTask:
+        label, transitions = self.label, task.previous is not None
+        assert label is not None
+        size = min(most_samples(data), MAX_SAMPLES // 4)
+        rewards = in_chunks(
+            lambda rows: label(RewardTask.at(data, rows, transitions)).rewards, np.arange(len(data)), size
+        )
+        missed = np.flatnonzero(stands_out(rewards, task.rewards))[: most_samples(data)]
+        return task.joined(label(RewardTask.at(data, missed, transitions))) if len(missed) else task

@@ -30,3 +30,9 @@ class RewardRegression:
     def weights(self, ridge: np.ndarray) -> np.ndarray:
         """The `w` that minimises `E[(φ·w - r)²] + wᵀ ridge w`."""
         return np.linalg.solve(self.moments + ridge, self._correlations)
+
+
+def stands_out(rewards: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which of `rewards` lie beyond the `known` ones, by more than the width of their own tails."""
+    least, low, high, most = np.quantile(known, [0, 0.001, 0.999, 1])
+    return (rewards > 2 * most - high) | (rewards < 2 * least - low)

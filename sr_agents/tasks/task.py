@@ -60,7 +60,7 @@ class RewardTask:
         distinct = distinct_states(data.states)
         if distinct is not None and (not transitions or data.actions.dtype.kind == "i"):
             return cls._of_finite(data, *distinct, transitions)
-        n = min(n, MAX_SAMPLE_BYTES // data.states[:1].nbytes)
+        n = min(n, most_samples(data))
         # A sparse reward is kept whole: transitions that terminate or pay something unusual are drawn apart.
         unusual = (data.rewards != np.median(data.rewards)) | data.terminated
         rare, common = np.flatnonzero(unusual), np.flatnonzero(~unusual)
@@ -108,6 +108,11 @@ class RewardTask:
         """`baseline_of` these rewards. If they are all the same, they mark the states that pay, and have none."""
         return baseline_of(self.rewards, terminates, self.positive_weights) if np.ptp(self.rewards) else 0.0
 
+    def starts_with(self, samples: Self) -> bool:
+        """Whether these are `samples`, and perhaps more, as a function's labels are."""
+        first = self.observations[: len(samples.observations)]
+        return self.observations is samples.observations or np.array_equal(first, samples.observations)
+
     def units_of(self, other: Self, terminates: bool) -> tuple[float, float] | None:
         """The scale and shift that turn `other`'s rewards into these, if some do that change no behaviour."""
         if self is other:
@@ -146,6 +151,11 @@ class RewardTask:
 
 
 Task = GoalTask | RewardTask
+
+
+def most_samples(data: Dataset) -> int:
+    """With fewer samples than this, nothing of `data` was left out."""
+    return min(MAX_SAMPLES, MAX_SAMPLE_BYTES // data.states[:1].nbytes)
 
 
 def _arrivals_far_from(drawn: np.ndarray, data: Dataset, rng: np.random.Generator) -> np.ndarray:

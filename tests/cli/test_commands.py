@@ -120,8 +120,8 @@ def test_env_arguments_that_would_be_ignored_are_refused(run):
         ("data generate pointmaze-giant-navigat-v0", "Did you mean 'pointmaze-giant-navigate-v0'"),
         ("data generate antmaze-giant-navigate-v0 --episodes 1 --out data.npz/copy", "Cannot write"),
         ("data collect SR/FourRooms-v0 --out /", "Cannot write"),
-        ("data collect SR/FourRooms-v0 --steps 100000000000", "past the limit of 64 GiB"),
-        ("data collect FrozenLake-v1 --env-arg map_name=9x9", "9x9"),
+        ("data collect SR/FourRooms-v0 --steps 100000000000 --overwrite", "past the limit of 64 GiB"),
+        ("data collect FrozenLake-v1 --env-arg map_name=9x9 --overwrite", "9x9"),
         ("data info .", "is a folder"),
         ("eval data.npz SR/FourRooms-v0", "not an sr-agents checkpoint"),
     ],
@@ -156,3 +156,27 @@ sys.exit("torch" in sys.modules)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0 and "demo" in result.stdout
+
+
+def test_data_is_replaced_only_when_asked(run):
+    line = "data collect SR/Open4x4-v0 --steps"
+    assert run(f"{line} 50")[0] == 0 and "--overwrite" in run(f"{line} 5")[0] and len(Dataset.load("data")) == 50
+    assert run(f"{line} 5 --overwrite")[0] == 0 and len(Dataset.load("data")) == 5
+
+
+def test_a_new_run_leaves_no_buffer_of_the_old_one(run):
+    Dataset.collect("SR/Open4x4-v0", 50, seed=0).save("data")
+    assert run("train SR SR/Open4x4-v0 --steps 50")[0] == 0 and os.path.exists("model.buffer.npz")
+    assert run("train SR SR/Open4x4-v0 --data data.npz --overwrite")[0] == 0 and not os.path.exists("model.buffer.npz")
+
+
+def test_sigterm_saves_a_checkpoint_and_a_bad_loss_leaves_it(run, monkeypatch):
+    Dataset.collect("SR/FourRooms-v0", 500, seed=0).save("data")
+    monkeypatch.setattr(ChainLearner, "update", lambda *_: signal.raise_signal(signal.SIGTERM) or {})
+    assert run(TRAIN)[0] == 128 + signal.SIGTERM and ChainSwitch.load("model").num_timesteps == 1
+
+    def diverge(*_):
+        raise FloatingPointError("The loss became NaN.")
+
+    monkeypatch.setattr(ChainLearner, "update", diverge)
+    assert "NaN" in run(f"{TRAIN} --overwrite")[0] and ChainSwitch.load("model").num_timesteps == 1

@@ -88,3 +88,22 @@ def test_damage_anywhere_is_harmless_or_named_in_one_line(versions):
             assert path.name in str(error) and "\n" not in str(error)
         else:
             assert contents(loaded) == expected
+
+
+@pytest.mark.parametrize("order", [("save", "save_replay_buffer"), ("save_replay_buffer", "save")])
+def test_a_checkpoint_and_a_buffer_can_share_a_name_with_a_dot(order, tmp_path):
+    model = trained("SR")
+    for method in order * 2:
+        getattr(model, method)(tmp_path / "gamma_0.9")
+    assert len(list(tmp_path.iterdir())) == 2
+    assert SR.load(tmp_path / "gamma_0.9").num_timesteps == 20 and len(Dataset.load(tmp_path / "gamma_0.9")) == 600
+
+
+def test_a_file_of_another_kind_is_never_replaced(tmp_path):
+    model = trained("SR")
+    model.save_replay_buffer(tmp_path / "data.zip")
+    (tmp_path / "notes.txt").write_text("mine")
+    model.save(tmp_path / "notes.txt")
+    with pytest.raises(FileExistsError, match="not a checkpoint"):
+        model.save(tmp_path / "data.zip")
+    assert (tmp_path / "notes.txt").read_text() == "mine" and len(Dataset.load(tmp_path / "data.zip")) == 600

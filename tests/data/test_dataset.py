@@ -119,7 +119,7 @@ def episodes_lasting(lengths):
 @pytest.mark.filterwarnings("error")
 def test_terminals_that_pile_up_at_one_length_get_a_warning():
     with pytest.warns(UserWarning, match="ambiguous.*4 of 7 episodes end at step 20"):
-        assert Dataset.from_arrays(**episodes_lasting([20, 5, 20, 11, 20, 19, 20])).terminated.sum() == 7
+        assert Dataset.from_arrays(**episodes_lasting([20, 5, 20, 11, 20, 19, 20])).terminated.sum() == 3
     Dataset.from_arrays(**episodes_lasting([20, 5, 20, 11, 20, 19, 20]), terminals_mean="termination")
     Dataset.from_arrays(**episodes_lasting(np.random.default_rng(0).geometric(0.1, 500)))
 
@@ -135,10 +135,10 @@ def test_an_array_under_a_common_other_name_is_read(tmp_path, name, other):
 
 def test_done_flags_and_rival_names_are_refused():
     rest = {key: values for key, values in D4RL.items() if key != "terminals"}
-    with pytest.raises(ValueError, match="done flag is ambiguous"):
-        Dataset.from_arrays(**rest, dones=D4RL["terminals"])
+    with pytest.raises(ValueError, match="'dones' is ambiguous"):
+        Dataset.from_arrays(**rest | {"timeouts": None}, dones=D4RL["terminals"])
     with pytest.raises(ValueError, match="Either of 'terminal' and 'terminated'"):
-        Dataset.from_arrays(**rest, terminal=D4RL["terminals"], terminated=D4RL["terminals"])
+        Dataset.from_arrays(**rest, terminal=D4RL["terminals"], terminated=~D4RL["terminals"])
 
 
 def test_odd_but_clear_arrays():

@@ -9,6 +9,7 @@ import numpy as np
 import ogbench
 import pytest
 
+from sr_agents import Dataset
 from sr_agents.data import generate
 from sr_agents.data.generate import generated_file
 from sr_agents.data.sources.maze_recipe import BODIES, Recipe, goal_cells, start_states
@@ -185,8 +186,8 @@ def test_the_cache_is_reused_until_the_recipe_or_the_walker_changes(tmp_path, mo
         return generated_file("antmaze-medium-stitch-v0", episodes=1)
 
     first = made()
-    first.write_bytes(b"kept")
-    assert made().read_bytes() == b"kept"
+    np.savez(first, kept=True)
+    assert np.load(made()).files == ["kept"]
     monkeypatch.setattr(generate, "RECIPE_VERSION", -1)
     second = made()
     monkeypatch.setattr(generate, "shipped_weights", lambda: first)
@@ -235,3 +236,12 @@ def test_bad_input_is_refused_before_any_work(arguments, message, cache):
     with pytest.raises(ValueError, match=message):
         generated_file(**arguments)
     assert not cache.exists()
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:100], lambda data: data[:300] + bytes(200) + data[500:]])
+def test_a_damaged_cache_file_is_made_again(damage, tmp_path):
+    first = Dataset.generate("pointmaze-medium-navigate-v0", episodes=1, cache_dir=tmp_path)
+    (path,) = tmp_path.glob("*.npz")
+    path.write_bytes(damage(path.read_bytes()))
+    again = Dataset.generate("pointmaze-medium-navigate-v0", episodes=1, cache_dir=tmp_path)
+    np.testing.assert_array_equal(again.states, first.states)

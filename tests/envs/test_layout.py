@@ -77,3 +77,19 @@ def test_a_bad_file_is_named_with_its_cause(content, message, tmp_path):
     (path := tmp_path / "bad.txt").write_bytes(content)
     with pytest.raises(ValueError, match=f"bad.txt.*{message}"):
         load_layout(path)
+
+
+MOVING_AI = "type octile\nheight 2\nwidth 4\nmap\n.GS@\nOTW.\n"
+
+
+@pytest.mark.parametrize("text", [MOVING_AI, "\ufeff" + MOVING_AI.replace("\n", " \r\n"), MOVING_AI.upper() + "\n\n"])
+def test_a_moving_ai_map_has_floor_and_walls_and_no_task(text, tmp_path):
+    (tmp_path / "arena.map").write_bytes(text.encode())
+    layout = load_layout(tmp_path / "arena.map")
+    assert layout.walls.tolist() == [[0, 0, 0, 1], [1, 1, 1, 0]] and not layout.goals.any()
+
+
+@pytest.mark.parametrize(("old", "new", "cause"), [("OTW.\n", "", "header gives 2 rows"), ("map\n", "", "four lines")])
+def test_a_moving_ai_map_that_disagrees_with_its_header_is_refused(old, new, cause):
+    with pytest.raises(ValueError, match=cause):
+        load_layout(MOVING_AI.replace(old, new))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from room import Room
 from small_agents import build, every_agent, every_deep_agent, grid, pendulum, trained
 
 from sr_agents import Dataset
@@ -137,3 +138,23 @@ def test_a_reward_that_the_samples_miss_outlasts_training_and_save_and_is_found_
         loaded.set_task(reward=reward)
     loaded.load_replay_buffer(tmp_path / "data")
     assert loaded.set_task(reward=reward).task.rewards.sum() == 1
+
+
+@every_agent
+def test_a_few_labels_are_the_function_that_pays_nothing_elsewhere(name):
+    model = trained(name)
+    expected = model.set_task(reward=lambda cells: (cells == 2) - 0.5 * (cells == 9)).value(STATES)
+    labelled = model.set_task(observations=[2, 9], rewards=[1, -0.5]).value(STATES)
+    np.testing.assert_allclose(labelled, expected, atol=0.03 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["ChainSwitch", "FBPiSwitch"])
+def test_a_narrow_reward_counts_beside_a_broad_one(name, monkeypatch):
+    monkeypatch.setattr("sr_agents.tasks.task.MAX_SAMPLE_BYTES", 16_000)
+    settings = {"representation": "cells"} if name == "FBPiSwitch" else {}
+    data = Dataset.collect(Room(), 10_000, seed=0)
+    model = build(name, Room(), **settings).learn_offline(data, 4)
+    places = data.next_observations
+    for spot in places[(places[:, 0] < 1) & (places > 0.2).all(1)][::400][:3]:
+        model.set_task(reward=lambda at, spot=spot: 50.0 * (at == spot).all(1) - (at[:, 0] < 1))
+        assert model.value(spot) > 1

@@ -1,7 +1,8 @@
 """ChainSwitch's policy: a planner picks a subgoal, and a network steers toward it."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from sr_agents.agents.chain.action_graph import action_menu
 from sr_agents.agents.chain.graph import LandmarkGraph
 from sr_agents.agents.chain.plans import ChainPlan
-from sr_agents.agents.chain.routes import plan_route, plan_route_to
+from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
 from sr_agents.agents.chain.settings import ChainSettings
 from sr_agents.agents.parts.cell_rewards import cell_rewards
 from sr_agents.agents.parts.following import MEMORY_SIZE
@@ -30,6 +31,13 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
         super().__init__(blueprint, settings)
         self.to(blueprint.device)
         self._menu = action_menu(blueprint.actions)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_route_to"}
+
+    @cached_property
+    def _route_to(self) -> Callable[[int, tuple[int, ...]], Route]:
+        return lru_cache(_ROUTE_CACHE_ROWS // len(self.graph))(partial(plan_route_to, self.graph))
 
     def plan_goals(self, goals: np.ndarray, samples: RewardTask) -> ChainPlan:
         points = self.embedding(goals)
@@ -85,7 +93,8 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
             self.set_graph(LandmarkGraph.from_tables(tables, self.blueprint.observations.layout))
 
     def set_graph(self, graph: LandmarkGraph) -> None:
-        self.graph, self._route_to = graph, lru_cache(_ROUTE_CACHE_ROWS // len(graph))(partial(plan_route_to, graph))
+        self.graph = graph
+        vars(self).pop("_route_to", None)
         self.settings.choose("graph", "exact" if graph.is_exact else "smoothed" if graph.n_actions else "steering")
         self.settings.choose("n_landmarks", int(np.count_nonzero(~graph.is_boundary)))
         self.settings.choose("n_coordinates", graph.points.shape[1])

@@ -138,7 +138,10 @@ class LatentAgent(Agent):
             self._has_parameters, self._adapted_to = is_trained, None
             if is_trained and self.settings.representation == AUTO:
                 self.settings.representation = "learned"
-        if isinstance(self.learner, CellLearner) and "learner" not in parameters:
+
+    def _policy_loaded(self) -> None:
+        super()._policy_loaded()
+        if isinstance(self.learner, CellLearner):
             self.learner.restart()
 
     def features(self, observation: Any) -> np.ndarray:

@@ -10,6 +10,7 @@ from sr_agents import losses
 from sr_agents.agents.fb.networks import ForwardMap, on_sphere
 from sr_agents.agents.fb.policy import LatentPolicy
 from sr_agents.agents.learner import Learner
+from sr_agents.agents.settings import AUTO
 from sr_agents.common.arrays import row_bytes
 from sr_agents.data.batches import Sampler, Transitions, mix_goals
 from sr_agents.data.dataset import Dataset
@@ -70,14 +71,24 @@ class LatentLearner(Learner):
         self._unfitted_states: np.ndarray | None = None
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
-        self.policy.terminates = bool(data.terminated.any())
+        self._fit_rewards(data, bool(data.terminated.any()))
         self.policy.final_states = _final_states(data)
-        self._baseline = baseline_of(data.rewards, self.policy.terminates)
-        self._reward_range = float(np.abs(data.rewards - self._baseline).max())
-        self._best_reward = max(float(data.rewards.max()) - self._baseline, 0) / (self._reward_range or 1)
         self.n_steps = self.settings.choose("n_steps", self.steps_for(data, rng))
         self.settings.choose_gamma(GAMMA_PER_TD_STEP ** (1 / self.n_steps))
         self._unfitted_states = data.states
+
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        """The networks keep the statistics, the TD step and the terminations that they were trained for."""
+        policy, n_steps = self.policy, self.settings.n_steps
+        terminates, final_states = policy.terminates, policy.final_states
+        self._fit_rewards(data, terminates or bool(data.terminated.any()))
+        policy.final_states = final_states if terminates else _final_states(data)
+        self.n_steps = self.steps_for(data, rng) if n_steps == AUTO else n_steps
+
+    def _fit_rewards(self, data: Dataset, terminates: bool) -> None:
+        self.policy.terminates, self._baseline = terminates, baseline_of(data.rewards, terminates)
+        self._reward_range = float(np.abs(data.rewards - self._baseline).max())
+        self._best_reward = max(float(data.rewards.max()) - self._baseline, 0) / (self._reward_range or 1)
 
     def steps_for(self, data: Dataset, rng: np.random.Generator) -> int:
         return self.settings.given("n_steps") or _steps_to_move(data, rng)
@@ -195,7 +206,7 @@ def _steps_to_move(data: Dataset, rng: np.random.Generator) -> int:
     """How many transitions it takes for real-valued observations to change by `_LEAST_MOVE`."""
     if data.states.dtype != np.float32:
         return 1
-    before, after = (end.reshape(len(end), -1) for end in data.ends(rng.integers(len(data), size=2048)))
+    before, after = (end.reshape(len(end), -1).astype(float) for end in data.ends(rng.integers(len(data), size=2048)))
     spread = before.std(0)
     move = np.linalg.norm((after - before) / np.where(spread > 0, spread, 1), axis=1).mean()
     return int(np.clip(np.round(_LEAST_MOVE / max(move, 1e-9)), 1, _MOST_STEPS))

@@ -44,6 +44,15 @@ class FBPiSwitch(LatentAgent):
         if name == "high_level" and value == "learned" and self._n_updates and not self.policy.high_level_ready:
             warnings.warn("The high level is untrained, so it stays off; call learn_high_level.", stacklevel=2)
 
+    def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
+        # `guidance` decides whether a learned low level has a second head, and may have been changed since.
+        guided = parameters.get("policy", {}).get("tables.guided")
+        if isinstance(self.policy, SwitchPolicy) and guided is not None and bool(guided) != self.policy.guided:
+            guidance, self.settings.guidance = self.settings.guidance, float(guided)
+            self._rebuild()
+            self.settings.guidance = guidance
+        super()._take_parameters(parameters, exact_match)
+
     def learn_high_level(self, dataset: Dataset, total_timesteps: int | None = None, **arguments: Any) -> Self:
         """Run stage 2 alone, and switch the high level on. The arguments are those of `learn_offline`."""
         if self.samples is None:

@@ -24,7 +24,7 @@ _GOAL_BLEND = 0.3
 
 class SwitchPolicy(LatentPolicy):
     settings: FBPiSwitchSettings
-    saved = ("high_level_ready",)
+    saved = ("high_level_ready", "guided")
 
     def __init__(self, blueprint: Blueprint, settings: FBPiSwitchSettings) -> None:
         paper = settings.recipe == "paper"

@@ -1,12 +1,14 @@
 """The task that an agent is set to, and the plans that are kept for it."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sr_agents.agents.parts.support import Support, Verdict
 from sr_agents.agents.policy import Policy, Rng
+from sr_agents.common.arrays import RowIndex
 from sr_agents.data.dataset import Dataset
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.task import GoalTask, RewardTask, Task
@@ -27,6 +29,9 @@ class ActiveTask:
         #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
         self._goal_plan: tuple[bytes, Any] | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": None, "_goal_plan": None}  # a plan may hold functions
+
     def forget_plans(self) -> None:
         self._plans = self._goal_plan = None
         self.policy.forget_plans()
@@ -35,6 +40,32 @@ class ActiveTask:
         self.samples, self.request, self._support = samples, request, None
         self.forget_plans()
 
+    def resample(self, samples: RewardTask) -> None:
+        """Training has brought new samples."""
+        task, old = self.request.task, self.samples
+        labels = task if isinstance(task, RewardTask) and not self.request.label else None
+        if (
+            labels
+            and old
+            and labels.starts_with(old)
+            and RowIndex(labels.observations).find(samples.observations).min() < 0
+        ):
+            warnings.warn(
+                "A checkpoint holds a reward function's labels and not the function, so the states that training has "
+                "since reached have none; call set_task with it again.",
+                stacklevel=2,
+            )
+        self.restart(samples, self.request.for_new_samples())
+
+    def prepare(self, data: Dataset) -> None:
+        """Do now what the first `predict` would have to: make the plan, and load what acting compiles."""
+        samples, policy = self.samples, self.policy
+        has_task = self.can_plan(None, data)
+        if samples is not None and (has_task or policy.memory_size):
+            plan = self.plan(None if has_task else samples.observations[:1], data, is_training=False)
+            for rows in (samples.observations[:1], samples.observations[:8]) if policy.memory_size else ():
+                policy.act(plan, rows, np.zeros((len(rows), policy.memory_size)), None)
+
     def trained_samples(self) -> RewardTask:
         if self.samples is None:
             raise ValueError("The model is not trained; call learn or learn_offline first, or load a checkpoint.")
@@ -42,14 +73,14 @@ class ActiveTask:
 
     def task(self, data: Dataset) -> Task | None:
         if self.samples is not None:
-            self.request = self.request.labelled(self.samples, data, self.policy.blueprint.observations)
+            self.request = self.request.labelled(self.samples, data)
         return self.request.task
 
     def adopt(self, request: TaskRequest, data: Dataset) -> None:
         """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
         plans = None
         if self.samples is not None:
-            request = request.labelled(self.samples, data, self.policy.blueprint.observations).checked(data)
+            request = request.labelled(self.samples, data).checked(data)
             if request.task is not None:
                 plan, verdict, _ = plans = self._plans_for(request.task, self.samples)
                 for concern in (*self.policy.concerns(plan, self.samples), *(verdict.concerns if verdict else ())):
@@ -85,9 +116,14 @@ class ActiveTask:
                 actions[rows] = self.policy.act(second_best, observations[rows], memory[rows], rng)
 
     def _plans_for(self, task: Task, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
-        if not isinstance(task, GoalTask) or self.policy.judges_goals:
+        if self.policy.judges_goals or (isinstance(task, RewardTask) and task.starts_with(samples)):
             return self.policy.plan(task, samples), None, None
+        if isinstance(task, RewardTask) and task.actions is not None:
+            # A function labelled these transitions before the model was saved, and they are all that it is known on.
+            return self.policy.plan(task, replace(task, rewards=0 * task.rewards)), None, None
         self._support = self._support or Support(samples, self.policy.blueprint.observations)
+        if isinstance(task, RewardTask):
+            return self.policy.plan(self._support.completed(task), samples), None, None
         verdict = self._support.verdict(task.goal)
         second_best = None if verdict.stand_in is None else self.policy.plan_goals(verdict.stand_in, samples)
         return self.policy.plan(GoalTask(verdict.goal), samples), verdict, second_best

@@ -12,6 +12,8 @@ from sr_agents.tasks.task import RewardTask
 
 #: Holding a point earns the mean reward within about this many steps of it, since no controller stays put exactly.
 _HOLDING_RADIUS = 1.5
+#: A narrow peak would drown in a broad reward around it, so it keeps this share of its own height.
+_PEAK_SHARE = 0.25
 #: Enough to see a plateau's edge from a few steps inside it, even where the samples are dense.
 _NEIGHBOURS = 256
 _BEST_SAMPLES = 256
@@ -108,4 +110,7 @@ def _earned_around(tree: KDTree, samples: np.ndarray, rewards: np.ndarray, weigh
     closeness = np.exp(-0.5 * (gaps / _HOLDING_RADIUS) ** 2) * weights[around]
     own = rewards[samples]
     # As differences, so that a plateau's samples tie exactly.
-    return own + (closeness * (rewards[around] - own[:, None])).sum(1) / closeness.sum(1).clip(1e-300)
+    gains = (closeness * (rewards[around] - own[:, None])).sum(1) / closeness.sum(1).clip(1e-300)
+    low, high = np.quantile(rewards, [0.01, 0.99])
+    is_peak = (high > low) & (own - high > (high - low) / 2)
+    return own + (1 - _PEAK_SHARE * is_peak) * gains

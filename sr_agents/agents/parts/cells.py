@@ -73,7 +73,7 @@ class Cells:
             return self.nearest(points)
         # Slow coordinates would confuse states that the whole observation tells apart, even when clipped.
         known = self.departed
-        flat = (batch.reshape(len(batch), -1).astype(np.float32) for batch in (observations, self.observations[known]))
+        flat = (batch.reshape(len(batch), -1).astype(float) for batch in (observations, self.observations[known]))
         return known[pairwise_distances_argmin(*flat)]
 
     def is_outside(self, observations: np.ndarray, points: np.ndarray) -> np.ndarray:

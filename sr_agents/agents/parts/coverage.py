@@ -29,7 +29,8 @@ class Coverage:
         self.actions, self.rng = actions, rng
         self._widths: np.ndarray | None = None
         if before.dtype.kind == "f" and distinct_states(before) is None:
-            self._widths = _CELL_STEPS * np.sqrt(np.square(after - before).mean(0)) + 1e-9
+            self._widths = _CELL_STEPS * np.sqrt(np.square(after - before, dtype=float).mean(0))
+            self._widths = np.where(self._widths > 0, self._widths, 1e-9 * np.abs(before).max(0).clip(1))
         self._longest_move = 1 if self._widths is None else 2 * _CELL_STEPS
         self._moves = np.arange(actions.size) if actions.discrete else _spread_actions(actions, rng)
         # Cell 0 stands for the end of an episode, and cell 1 for any past the limit.

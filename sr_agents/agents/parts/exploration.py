@@ -48,14 +48,6 @@ class Explorer:
         self.samples, self._plan, self._stale = samples, None, True
         self._memory[:] = 0
 
-    def epsilon(self, progress: float) -> float:
-        """The chance of starting a random action, once a share `progress` of training is done."""
-        settings = self.settings
-        done = min(progress / settings.exploration_fraction, 1.0) if settings.exploration_fraction else 1.0
-        return settings.exploration_initial_eps + done * (
-            settings.exploration_final_eps - settings.exploration_initial_eps
-        )
-
     def act(self, collector: Collector, progress: float) -> np.ndarray:
         """Each env's next action, in the agents' units."""
         if self._stale and len(collector.data):
@@ -64,7 +56,7 @@ class Explorer:
             return self._cover(collector, np.arange(len(self._held)))
         self._steps_to_hold[collector.starts] = 0
         self._memory[collector.starts] = 0
-        epsilon = 1.0 if self.samples is None or self._stale else self.epsilon(progress)
+        epsilon = 1.0 if self.samples is None or self._stale else self.settings.epsilon(progress)
         begins = (self._steps_to_hold == 0) & (self.rng.random(len(self._held)) < epsilon)
         if n := int(begins.sum()):
             self._held[begins] = self.actions.sample(n, self.rng)

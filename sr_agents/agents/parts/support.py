@@ -1,12 +1,12 @@
-"""Whether the data holds a goal and a way to it, for the agents whose networks would answer for any goal alike."""
+"""Whether the data holds a goal and a way to it, and what labels leave out, for agents whose networks answer anyway."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from sr_agents.common.arrays import RowIndex, leads_to, summed
+from sr_agents.common.arrays import RowIndex, group_means, leads_to, summed
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.encoders import Whitener
@@ -18,6 +18,10 @@ _N_REGIONS, _N_PROBES, _MOST_ENTRIES = 128, 256, 2**22
 _OUTSIDE_FACTOR = 3.0
 #: Up to this many standard deviations from the data, networks do better on the goal itself than on a stand-in.
 _INTERPOLATED = 1.0
+#: Fewer labels than the first cannot be spread over the data. No more than the second are compared with it.
+_FEWEST_SPREAD, _MOST_LABELS = 32, 2000
+#: Sparse labels also stand for this share of the samples, those nearest to them.
+_NEAR_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,34 @@ class Support:
             return Verdict(goal)
         gaps[~np.isin(self.regions_of(self._states), departed[cut_off[departed]])] = np.inf
         return Verdict(goal, concerns, cut_off, self._states[[gaps.argmin()]])
+
+    def completed(self, task: RewardTask) -> RewardTask:
+        """A user's labels, with 0 for the states that they say nothing about. Networks would extrapolate instead."""
+        samples = replace(self.samples, previous=None, actions=None)
+        if self._known is not None:
+            counted, best = self._known.find(task.observations) >= 0, task.rewards == task.rewards.max()
+            counted |= best & ~(counted & best).any()  # they go to the nearest states that the data has
+            paid = group_means(self.regions_of(task.observations), task.rewards, counted, np.zeros(len(self._states)))
+            return replace(samples, rewards=paid[self._known.find(samples.observations)])
+        if np.ptp(task.rewards) == 0:
+            return task  # the agents take these as the states that pay
+        n, states = min(len(task.rewards), _MOST_LABELS), self._states
+        labels = np.unique(np.r_[np.linspace(0, len(task.rewards) - 1, n).astype(int), task.rewards.argmax()])
+        labelled, spacing = task.observations[labels], 0.0
+        if n >= _FEWEST_SPREAD:
+            probes, drawn = (
+                states[1 :: 2 * (1 + len(states) // _MOST_LABELS)],
+                states[:: 2 * (1 + len(states) // (2 * n))],
+            )
+            if np.median(self._nearest(probes, labelled)[1]) <= 2 * np.median(self._nearest(probes, drawn)[1]):
+                return task  # they cover the data about as a draw from it would
+            spacing = float(np.median(self._nearest(labelled[::2], labelled[1::2])[1]))
+        nearest, gaps = self._nearest(states, labelled)
+        is_near = gaps <= max(2 * spacing, np.quantile(gaps, _NEAR_SHARE))
+        own = RewardTask(
+            task.observations, task.rewards, task.weights * _NEAR_SHARE, terminated=np.zeros(len(task.rewards), bool)
+        )
+        return replace(samples, rewards=task.rewards[labels[nearest]] * is_near).joined(own)
 
     @cached_property
     def _moves(self) -> tuple[np.ndarray, np.ndarray]:

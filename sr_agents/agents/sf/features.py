@@ -151,15 +151,22 @@ class Features(nn.Module):
         return [self.reward_scale, *(values for whitener in whiteners for values in whitener.buffers(False))]
 
     def fit(self, data: Dataset) -> None:
-        states, rewards = data.states, data.rewards
+        states = data.states
         self.encoder.whitener.fit(states)
         if self.whitener is not None:
             self.whitener.fit(self._call(states[:: 1 + len(states) // 20_000]))
-        self.reward_scale.fill_(float(np.sqrt(np.square(rewards, dtype=float).mean())) or 1.0)
+        self.rewarded.fill_(False)
+        self.terminates.fill_(False)
+        self.note_kinds(data)
         is_finite = self.settings.choose("finite_states", distinct_states(states) is not None)
         self.goal_width.fill_(_FINITE_GOAL_WIDTH if is_finite else _GOAL_WIDTH)
-        self.rewarded.fill_(bool(rewards.any()))
-        self.terminates.fill_(bool(data.terminated.any()))
+
+    def note_kinds(self, data: Dataset) -> None:
+        """Take in whether `data` has rewards and terminations, and keep all else that earlier data showed."""
+        if not self.rewarded:
+            self.reward_scale.fill_(float(np.sqrt(np.square(data.rewards, dtype=float).mean())) or 1.0)
+        self.rewarded |= bool(data.rewards.any())
+        self.terminates |= bool(data.terminated.any())
 
     def _call(self, observations: np.ndarray) -> np.ndarray:
         assert self.function is not None

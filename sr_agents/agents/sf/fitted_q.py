@@ -33,7 +33,7 @@ class FittedQIteration:
         finite: bool,
     ) -> None:
         assert samples.previous is not None and samples.actions is not None and samples.terminated is not None
-        self._hidden, self._codec, self._gamma = hidden, codec, gamma
+        self.samples, self._hidden, self._codec, self._gamma = samples, hidden, codec, gamma
         self._size = max(_MAX_UNKNOWNS // (1 + n_action_terms(codec)), 2)
         real = np.flatnonzero(samples.weights)
         #: Which of the samples are fitted, and the observations that they arrive in.

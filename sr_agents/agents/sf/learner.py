@@ -57,6 +57,9 @@ class SFLearner(Learner):
             self.policy.encoder.whitener.fit(data.states)
             self.features.fit(data)
 
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        self.features.note_kinds(data)
+
     def sample_returns(self, sampler: Sampler) -> tuple[Transitions, Tensor]:
         """Transitions, and noise for the actions that follow them."""
         # Longer returns spread a reward fast, but they follow the data's actions. Only Discrete ones, online, are

@@ -17,6 +17,7 @@ from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.universal import UniversalSF, best_actions, evaluate
 from sr_agents.networks.heads import Actor
 from sr_agents.networks.runner import product
+from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
 
 
@@ -104,12 +105,15 @@ class SFPolicy(PlanPerGoal[Solution]):
                 rewards = reward.on_arrival(fitted_q.arrivals)
             if reward.task is None:
                 rewards /= rewards.max()  # the nearest sample stands for a goal that is not among them
+            elif stands_out(reward.task.rewards.max(), rewards):  # and likewise for a narrow reward
+                peak = features.of_goals(reward.task.observations[[reward.task.rewards.argmax()]])
+                rewards[int((features.of_goals(fitted_q.arrivals) @ peak.T).argmax())] = reward.task.rewards.max()
             values = self._q_values(solution, fitted_q.arrivals).reshape(len(rewards), -1).max(1)
             solution.fitted = fitted_q.improve(rewards, self.tensor(values), self.settings.n_sweeps).numpy(force=True)
         return solution
 
     def _fitted_q_of(self, samples: RewardTask) -> FittedQIteration:
-        if self._fitted_q is None:
+        if self._fitted_q is None or self._fitted_q.samples is not samples:
             self._fitted_q = FittedQIteration(
                 self._hidden, samples, self.blueprint.actions, self.settings.gamma, self.features.is_finite
             )

@@ -118,6 +118,9 @@ class RouterLearner(Learner):
         with self.schedule.refitting(at_once=not self.target.n_updates):
             self.policy.features.fit(data)
 
+    def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
+        self.policy.features.note_kinds(data)
+
     def sample(self, sampler: Sampler) -> Transitions:
         return sampler.transitions(sampler.indices(self.settings.batch_size), self.settings.gamma)
 

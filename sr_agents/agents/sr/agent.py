@@ -72,9 +72,14 @@ class SR(Agent):
         self._catch_up()
         return super().get_parameters()
 
+    def _policy_loaded(self) -> None:
+        super()._policy_loaded()
+        self._fitted_at = -1 if self.policy.counts.n_steps else 0  # the samples come from the counts
+
     def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
         super()._take_parameters(parameters, exact_match)
-        self._fitted_at = self.policy.counts.n_steps
+        if "task" in parameters:
+            self._fitted_at = self.policy.counts.n_steps
 
     def fit(self) -> RewardTask:
         self._fitted_at = self.policy.counts.n_steps

@@ -23,6 +23,8 @@ GOLDEN_RATIO_BITS = np.uint64(0x9E3779B97F4A7C15)  # the usual multiplier for mi
 class TabularLearner(Learner):
     """Counts each dataset once. Its one phase goes through the data in time order, which only TD has any use for."""
 
+    learns_from_buffer = False
+
     def __init__(self, policy: TabularPolicy) -> None:
         super().__init__()
         self.policy, self.settings = policy, policy.settings
@@ -114,7 +116,7 @@ class TabularExplorer(Explorer):
             self._td.end_episodes()
 
     def act(self, collector: Collector, progress: float) -> np.ndarray:
-        epsilon = 1.0 if self._counts.n_steps < self.settings.learning_starts else self.epsilon(progress)
+        epsilon = 1.0 if self._counts.n_steps < self.settings.learning_starts else self.settings.epsilon(progress)
         if self._td:
             self._td.learning_rate = self.settings.rate_at(1 - progress)
         self._states = self._index.of_batch(collector.observations).tolist()

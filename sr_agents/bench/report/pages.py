@@ -26,6 +26,9 @@ def write_report(benchmark: Benchmark, figures: bool = True) -> str:
     sections, records, table = [], [], io.StringIO()
     writer = csv.writer(table)
     writer.writerow(_CSV_HEADER)
+    for stale in folder.glob("*.png") if figures else ():
+        if re.fullmatch(r"\d+-(curves|costs|subgoals)", stale.stem):
+            stale.unlink()
     for number, experiment in enumerate(suite.experiments, 1):
         cells, notes = cells_of(benchmark, experiment)
         rows = rows_of(experiment, cells)

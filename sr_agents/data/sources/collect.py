@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from copy import copy
+from copy import copy, deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -78,7 +78,7 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
         if lengths == [0]:  # the first action, before the env fails on it in its own way
             action_codec.field.encode(action, "policy's action")
         action = int(action) if action_codec.discrete else np.array(action)
-        observation, reward, terminated, truncated, info = env.step(action)
+        observation, reward, terminated, truncated, info = env.step(copy(action))  # it may change it in place
         states.append(_snapshot(observation))
         actions.append(action)
         rewards.append(reward)
@@ -94,13 +94,6 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
     return Episodes(*columns, np.array(terminations, bool), np.array(lengths), "collected")
 
 
-def _snapshot(observation: Any) -> Any:
-    # Some envs write every observation into the same array.
-    return (
-        {key: copy(part) for key, part in observation.items()} if isinstance(observation, dict) else copy(observation)
-    )
-
-
 def _collect_vectorised(collector: Collector, n_steps: int, policy: Any, rng: np.random.Generator) -> None:
     action_codec, n_envs, follow = ActionCodec(collector.env.action_space), collector.env.num_envs, _following(policy)
     batched = batch_space(collector.env.observation_space, n_envs)
@@ -113,3 +106,8 @@ def _collect_vectorised(collector: Collector, n_steps: int, policy: Any, rng: np
             actions = np.array([policy(row) for row in iterate(batched, collector.raw_observations)])
         collector.step(action_codec.field.encode(actions, "policy's action")[0])
     collector.data.end_episodes()
+
+
+def _snapshot(observation: Any) -> Any:
+    # Some envs write every observation into the same array.
+    return copy(observation) if type(observation) in (np.ndarray, int) else deepcopy(observation)

@@ -1,38 +1,46 @@
 """Dataset files: ours, OGBench's and D4RL-style arrays."""
 
 import warnings
-from collections import ChainMap
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sr_agents.common.files import atomic_write, existing_file, reading_archive, with_default_suffix
+from sr_agents.common.files import DATASET, Location, reading_archive
 from sr_agents.common.names import require_known
 from sr_agents.data.codec import as_stored
 from sr_agents.data.episodes import Episodes
+from sr_agents.data.sources.log_names import under_our_names
 
 FORMAT_VERSION = 1
-_COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-#: What other programs call these arrays. To pass over one in silence would change what the rest means.
-_OTHER_NAMES = {
-    "rewards": ("reward", "rew", "rews"),
-    "next_observations": ("next_observation", "next_obs", "next_states", "obs_next"),
-    "timeouts": ("timeout", "truncated", "truncation", "truncations"),
-    "terminals": ("terminal", "terminated", "termination", "terminations"),
+
+
+#: Files that users bring, and the way in for each.
+_OTHER_FORMATS = {
+    (".hdf5", ".h5"): "Dataset.from_arrays(**h5py.File(path)) reads D4RL's HDF5 files",
+    (".pkl",): "Dataset.from_replay_buffer(load_from_pkl(path)) reads an SB3 buffer that you trust",
 }
 
 
-def write(path: Path, episodes: Episodes) -> None:
-    with atomic_write(with_default_suffix(path, ".npz")) as file:
+def write(location: Location, episodes: Episodes) -> None:
+    with DATASET.writing(location) as file:
         np.savez(file, format_version=FORMAT_VERSION, **vars(episodes))
 
 
-def read(path: Path, terminals_mean: str | None = None) -> Episodes:
-    path = existing_file(path, ".npz")
-    with reading_archive(path, "is empty, cut short or not an .npz file"), np.load(path, allow_pickle=False) as arrays:
-        return _read_ours(arrays) if "format_version" in arrays else interpret(arrays, terminals_mean)
+def read(location: Location, terminals_mean: str | None = None) -> Episodes:
+    source = DATASET.source(location)
+    for suffixes, way_in in _OTHER_FORMATS.items():
+        if isinstance(source, Path) and source.suffix.lower() in suffixes and not zipfile.is_zipfile(source):
+            raise ValueError(f"{source} is not an .npz file; {way_in}.")
+    with reading_archive(source, "is empty, cut short or not an .npz file") as archive:
+        if "checkpoint.json" in archive.namelist():
+            raise ValueError("It is a checkpoint, and not a dataset.")
+        if not isinstance(source, Path):
+            source.seek(0)
+        with np.load(source, allow_pickle=False) as arrays:
+            return _read_ours(arrays) if "format_version" in arrays else interpret(arrays, terminals_mean)
 
 
 def _read_ours(arrays: Mapping[str, np.ndarray]) -> Episodes:
@@ -41,24 +49,26 @@ def _read_ours(arrays: Mapping[str, np.ndarray]) -> Episodes:
     names = ("states", "actions", "rewards", "terminated", "lengths", "origin", "name")
     _require(arrays, names)
     states, actions, rewards, terminated, lengths, origin, name = (arrays[name] for name in names)
-    return Episodes(states, actions, rewards, terminated, lengths, str(origin), str(name))
+    return Episodes(
+        states, actions, rewards, terminated, lengths, str(origin), str(name), int(arrays.get("n_offline", 0))
+    )
 
 
 def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes:
     """Episodes from one row per step, as OGBench and D4RL store them."""
     if terminals_mean is not None:
         require_known("meaning of terminals", terminals_mean, ("termination", "timeout"))
-    arrays = _under_our_names(arrays)
-    _require(arrays, ("observations", "actions") if "timeouts" in arrays else ("observations", "actions", "terminals"))
-    columns = {name: _column(arrays, name) for name in _COLUMNS if name in arrays}
-    lengths = {name: len(values) for name, values in columns.items()}
+    keys = {name: name for name in ("observations", "actions") if name in arrays} | under_our_names(arrays)
+    marks_ends = keys.keys() - {"observations", "actions", "rewards", "next_observations"}
+    _require(arrays, ("observations", "actions") if marks_ends else ("observations", "actions", "terminals"))
+    columns = {name: _column(arrays, key) for name, key in keys.items()}
+    lengths = {keys[name]: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The arrays differ in length: {lengths}; each needs one row for each step.")
     observations, actions = columns["observations"], columns["actions"]
+    _translate_ogbench(columns)
     rewards = _per_step(columns, "rewards").astype(np.float32)
-    terminals, timeouts = _flags(columns, "terminals"), _flags(columns, "timeouts")
-    if (terminals_mean or _meaning_of_terminals(columns, terminals)) == "timeout":
-        terminals, timeouts = np.zeros_like(terminals), terminals | timeouts
+    terminals, timeouts = _ends(columns, keys, terminals_mean)
     mark = np.asarray(arrays.get("origin"))
     origin = str(mark) if mark.dtype.kind == "U" and mark.ndim == 0 else "file"  # it may be a point on a map instead
     if "next_observations" in columns:
@@ -81,20 +91,6 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     return Episodes(states, actions[kept], rewards[kept], terminals[kept], episode_lengths, origin)
 
 
-def _under_our_names(arrays: Mapping[str, Any]) -> Mapping[str, Any]:
-    renamed = {}
-    for name, others in _OTHER_NAMES.items():
-        found = [other for other in others if other in arrays and name not in arrays]
-        if len(found) > 1:
-            raise ValueError(f"Either of {found[0]!r} and {found[1]!r} could be {name!r}; give one of them that name.")
-        if found:
-            renamed[name] = arrays[found[0]]
-    arrays = ChainMap(renamed, arrays)  # type: ignore[arg-type]
-    if "terminals" not in arrays and ("done" in arrays or "dones" in arrays):
-        raise ValueError("A done flag is ambiguous; give terminations as 'terminals', and time limits as 'timeouts'.")
-    return arrays
-
-
 def _column(arrays: Mapping[str, Any], name: str) -> np.ndarray:
     remedy = f"{name!r} must be an array of numbers with a row for each step"
     try:
@@ -106,11 +102,54 @@ def _column(arrays: Mapping[str, Any], name: str) -> np.ndarray:
     return values
 
 
-def _meaning_of_terminals(columns: Mapping[str, np.ndarray], terminals: np.ndarray) -> str:
-    if "timeouts" in columns:
-        return "termination"
-    if "rewards" not in columns:
-        return "timeout"
+def _translate_ogbench(columns: dict[str, np.ndarray]) -> None:
+    """Turn the `valids` and `masks` of OGBench's dicts into time-outs, and into rewards that are paid on arrival."""
+    terminals = _flags(columns, "terminals")
+    if "valids" in columns:
+        is_last = ~_flags(columns, "valids")
+        if "next_observations" in columns or (terminals & ~is_last & ~np.roll(is_last, -1)).any():
+            raise ValueError("'valids' is not as in OGBench's compact data; mark the ends with 'timeouts' instead.")
+        columns["timeouts"], columns["terminals"] = _flags(columns, "timeouts") | is_last, np.zeros_like(is_last)
+    if "masks" not in columns:
+        return
+    masked, rewards = ~_flags(columns, "masks"), _per_step(columns, "rewards")
+    ended = terminals | _flags(columns, "timeouts") | _flags(columns, "dones")
+    if "valids" not in columns and not (masked & ~ended).any():  # as most libraries have it: 0 on a termination
+        columns["terminals"], columns["timeouts"] = masked, ended & ~masked
+    elif "rewards" in columns and np.array_equal(masked, rewards >= 0):
+        # The data goes on past the goal. A trajectory's last arrival has no reward, so that transition is left out.
+        columns.pop("next_observations", None)
+        columns["timeouts"] = columns["timeouts"] if "valids" in columns else ended
+        columns["rewards"], columns["terminals"] = np.roll(rewards, -1), np.zeros_like(masked)
+    else:
+        raise ValueError("'masks' marks neither terminations nor OGBench's goals; give 'terminals' instead.")
+
+
+def _ends(columns: Mapping[str, np.ndarray], keys: Mapping[str, str], meaning: str | None) -> tuple[np.ndarray, ...]:
+    """Which rows terminate, and which end their episode otherwise."""
+    terminals, cuts = _flags(columns, "terminals"), _flags(columns, "timeouts") | _flags(columns, "dones")
+    cuts |= np.roll(_flags(columns, "episode_starts"), -1)
+    episode = _per_step(columns, "episode")
+    cuts[:-1] |= episode[1:] != episode[:-1]
+    if "terminated" in columns:
+        if "terminals" in columns and (_flags(columns, "terminated") & ~terminals).any():
+            rivals = f"{keys['terminals']!r} and {keys['terminated']!r}"
+            raise ValueError(f"Either of {rivals} could be the terminations; leave one of them out.")
+        terminals, cuts = _flags(columns, "terminated"), cuts | terminals
+    elif "dones" in columns and "terminals" not in columns:
+        if "timeouts" not in columns and meaning is None:
+            raise ValueError(
+                f"{keys['dones']!r} is ambiguous; give terminations as 'terminals', and time limits as 'timeouts'."
+            )
+        terminals = _flags(columns, "dones") & ~_flags(columns, "timeouts")
+    elif meaning is None and not columns.keys() & {"timeouts", "dones"}:
+        timed_out = _timed_out(terminals) if "rewards" in columns else terminals
+        terminals, cuts = terminals & ~timed_out, cuts | timed_out
+    return (np.zeros_like(terminals), cuts | terminals) if meaning == "timeout" else (terminals, cuts)
+
+
+def _timed_out(terminals: np.ndarray) -> np.ndarray:
+    """Which of `terminals` look like a time limit, in a log with rewards and no other flag."""
     lengths = np.diff(np.flatnonzero(terminals), prepend=-1)
     longest = lengths.max(initial=0)
     n_longest = int(np.count_nonzero(lengths == longest)) if longest > 1 else 0
@@ -121,10 +160,12 @@ def _meaning_of_terminals(columns: Mapping[str, np.ndarray], terminals: np.ndarr
     )
     if n_longest == len(lengths) > 1:
         raise ValueError(message)
+    timed_out = np.zeros_like(terminals)
     # The longest length is the rarest one, unless a time limit has piled episodes up there.
     if n_longest > max(2, 2 * int(np.count_nonzero(lengths == longest - 1))):
-        warnings.warn(f"{message} They are read as terminations.", stacklevel=4)
-    return "termination"
+        warnings.warn(f"{message} Those are read as time-outs, and the rest as terminations.", stacklevel=5)
+        timed_out[terminals] = lengths == longest
+    return timed_out
 
 
 def _require(arrays: Mapping[str, Any], names: tuple[str, ...]) -> None:

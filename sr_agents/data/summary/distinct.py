@@ -23,7 +23,9 @@ def distinct_states(states: np.ndarray, *, must_repeat: bool = False) -> tuple[n
     """
     if states.ndim == 1 and states.dtype.kind == "i":
         return np.unique(states, return_inverse=True)
-    is_short_walk = not must_repeat and len(states) <= _SHORT and states.dtype.kind in "fu" and not (states % 1).any()
+    is_short_walk = not must_repeat and len(states) <= _SHORT and states.dtype.kind in "fu"
+    # Past 2**24 every float32 is whole.
+    is_short_walk = is_short_walk and not (states % 1).any() and states.max(initial=0) < 2**24
     limit = MAX_DISTINCT if states.dtype.kind == "i" or is_short_walk else min(MAX_DISTINCT, 0.7 * len(states))
     keys, seen = row_bytes(states), dict[bytes, int]()
     ids = np.empty(len(states), np.int64)

@@ -10,7 +10,9 @@ _SLOWNESS_SHARE = 1 / 3
 JUMP_FACTOR = 6.0
 #: A step shorter than this share of a typical one is only jitter.
 JITTER = 0.25
-_MAX_COMPONENTS = 256
+#: Past the first, all entries are searched only if there are rows enough. Past the second, they never are.
+_MAX_COMPONENTS, _MAX_ENTRIES = 256, 2048
+_N_SLOWEST_ENTRIES = 16
 
 
 def slow_projection(before: np.ndarray, after: np.ndarray, k: int | None = None) -> np.ndarray:
@@ -19,7 +21,7 @@ def slow_projection(before: np.ndarray, after: np.ndarray, k: int | None = None)
     It is scaled so that a typical step has length 1, and does not depend on how the state is rotated or scaled.
     With no `k`, the data chooses it.
     """
-    whitening = _whitening(before)
+    whitening = _whitening(before, after)
     steps = (after - before) @ whitening
     directions = _slow_directions(steps, k)
     lengths = np.linalg.norm(steps @ directions, axis=1)
@@ -33,19 +35,25 @@ def slow_projection(before: np.ndarray, after: np.ndarray, k: int | None = None)
 
 def full_projection(before: np.ndarray, after: np.ndarray, k: int | None = None) -> np.ndarray:
     """Like `slow_projection`, but onto every coordinate that is slower than noise, with equal variances."""
-    whitening = _whitening(before)
+    whitening = _whitening(before, after)
     steps = (after - before) @ whitening
     squared_speeds, directions = linalg.eigh(steps.T @ steps / len(steps))
     k = k or int(np.clip((squared_speeds < 1).sum(), 1, MAX_COORDINATES))
     return whitening @ directions[:, :k] / np.sqrt(max(squared_speeds[:k].sum(), 1e-9))
 
 
-def _whitening(states: np.ndarray) -> np.ndarray:
-    if states.shape[1] > _MAX_COMPONENTS:
+def _whitening(states: np.ndarray, after: np.ndarray) -> np.ndarray:
+    n, width = states.shape
+    if width > _MAX_COMPONENTS and (width > _MAX_ENTRIES or n < 8 * width):
         from sklearn.utils.extmath import randomized_svd
 
-        _, sizes, axes = randomized_svd(states, _MAX_COMPONENTS, n_iter=2, random_state=0)
-        variances, axes = sizes.astype(float) ** 2 / len(states), axes.T
+        # Principal components would miss a few slow entries among many of noise, so the slowest join them.
+        spreads = states.var(0)
+        speeds = np.where(spreads > 0, (after - states).var(0) / spreads.clip(1e-30), np.inf)
+        entries = np.arange(width)[:, None] == np.argsort(speeds, kind="stable")[:_N_SLOWEST_ENTRIES]
+        basis = linalg.orth(np.c_[randomized_svd(states, _MAX_COMPONENTS, n_iter=2, random_state=0)[2].T, entries])
+        variances, axes = linalg.eigh(np.cov(states @ basis, rowvar=False, ddof=0))
+        axes = basis @ axes
     else:
         variances, axes = linalg.eigh(np.atleast_2d(np.cov(states, rowvar=False, ddof=0)))
     varying = variances > max(1e-11 * variances.max(), 1e-12)  # below that is float32 rounding

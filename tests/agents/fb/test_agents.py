@@ -83,7 +83,7 @@ def test_reward_counts_on_arrival_and_nothing_follows_a_termination(agent):
     model.set_task(reward=lambda states: np.array([1.0, 0.0, 4.0])[states])
     np.testing.assert_allclose(model.value([0, 1, 2]), [1 + 0.25 * 4, 0.5 * 4, 4], atol=0.4)
     np.testing.assert_allclose(model.set_task(goal=2).value([0, 1, 2]), [0.25, 0.5, 1], atol=0.07)
-    with pytest.warns(UserWarning, match="prefer to end the episode"):
+    with pytest.warns(UserWarning, match="prefers to terminate"):
         model.set_task(reward=lambda states: -1.0 - states)
 
 

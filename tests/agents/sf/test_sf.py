@@ -127,8 +127,8 @@ def test_the_arguments_of_dqn_and_sac_scripts_take_effect():
     assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 6)
     assert target.n_updates == 20 and not torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
     model.train_freq = (1, "step")
-    model.learn(1, reset_num_timesteps=False)
-    assert target.n_updates == 21 and torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
+    model.learn(7, reset_num_timesteps=False)
+    assert target.n_updates == 42 and torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
 
 
 @pytest.mark.parametrize("n_envs", [1, 4])

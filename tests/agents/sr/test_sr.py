@@ -175,8 +175,28 @@ def test_adapts_when_the_world_changes_during_learn(before, after, more_steps, s
 
 def test_adapts_when_a_reward_moves_in_a_new_env():
     model = SR("MlpPolicy", gym.make("SR/Open4x4-v0", rewards={(0, 0): 1.0}), seed=0).learn(2000)
-    model.set_env(gym.make("SR/Open4x4-v0", rewards={(3, 3): 1.0}))
+    with pytest.warns(UserWarning, match="differ in rewards"):
+        model.set_env(gym.make("SR/Open4x4-v0", rewards={(3, 3): 1.0}))
     assert model.learn(600).value(np.arange(16)).argmax() == 15
+
+
+def test_adapts_when_a_reward_changes_only_in_size():
+    model = SR("MlpPolicy", gym.make("SR/Open4x4-v0", rewards={(0, 0): 5.0, (3, 3): 2.0}), seed=0, gamma=0.9).learn(
+        3000
+    )
+    with pytest.warns(UserWarning, match="differ in rewards"):
+        model.set_env(gym.make("SR/Open4x4-v0", rewards={(0, 0): 1.0, (3, 3): 2.0}))
+    values = model.learn(1500).value(np.arange(16))
+    assert values[15] == pytest.approx(2 / (1 - 0.9)) and values.argmax() == 15
+
+
+def test_a_noisy_reward_is_not_mistaken_for_a_change():
+    rng = np.random.default_rng(0)
+    env = gym.make("SR/GridWorld-v0", layout="S.", rewards={(0, 1): 1.0})
+    model = SR("MlpPolicy", gym.wrappers.TransformReward(env, lambda r: r * rng.exponential()), seed=0).learn(5000)
+    outcomes = model.policy.counts.outcomes
+    assert outcomes["count"].sum() > 4950 and model.policy.counts.changed_at == 0
+    assert outcomes["count"] @ outcomes["reward"] == pytest.approx(model.replay_buffer.rewards.sum(), rel=0.01)
 
 
 def test_a_chance_outcome_is_not_mistaken_for_a_change():

@@ -55,7 +55,7 @@ def test_hiqls_value_on_a_ring_is_the_discount_to_the_power_of_the_distance():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["HardCells", "UnevenDraws", "MeanSubgoal", "IdleSubgoals", "NoDetours"])
+@pytest.mark.parametrize("name", ["UnevenDraws", "MeanSubgoal", "IdleSubgoals", "NoDetours"])
 def test_each_ablation_changes_what_the_agent_does(name):
     def actions(agent):
         model = agent("MlpPolicy", Plane(TWO_WAYS), seed=0, batch_size=64, policy_kwargs={"net_arch": [8]})

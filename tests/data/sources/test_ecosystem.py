@@ -1,10 +1,13 @@
 """Datasets from the real Minari and the real SB3, against what the env was seen to do."""
 
+import warnings
+
 import gymnasium as gym
 import minari
 import numpy as np
 import pytest
 from minari.data_collector import EpisodeBuffer
+from room import CORNER, Room, goal_view
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -87,3 +90,36 @@ def test_minari_episodes_of_t_plus_one_observations_give_t_transitions(env_id, t
         assert len(data.last) == 6 and data.label == "Minari test/random-v0"
     with pytest.raises(ValueError, match="download=True"):
         Dataset.from_minari("test/absent-v0")
+
+
+def test_a_goal_envs_failures_stay_terminal_and_its_successes_do_not():
+    def at_goal(place):
+        return np.linalg.norm(place - CORNER) < 1
+
+    room = Room(goal_view, pay=at_goal, ends=lambda place: at_goal(place) or place[1] > 3.5)
+    sac = SAC("MultiInputPolicy", room, learning_starts=2000, buffer_size=2000, seed=0).learn(1000)
+    data = Dataset.from_replay_buffer(sac.replay_buffer)
+    assert sac.replay_buffer.rewards.any() and data.terminated.any()
+    assert data.terminated.tolist() == (data.next_observations[:, 1] > 3.5).tolist()
+
+
+def test_a_buffer_that_does_not_mark_time_outs_must_be_told_what_its_ends_are():
+    unmarked = {"handle_timeout_termination": False}
+    sac = SAC("MlpPolicy", Room(), learning_starts=200, buffer_size=200, replay_buffer_kwargs=unmarked).learn(100)
+    with pytest.raises(ValueError, match="handle_timeout_termination"):
+        Dataset.from_replay_buffer(sac.replay_buffer)
+    for meaning, n_terminations in [("timeout", 0), ("termination", 2)]:
+        assert Dataset.from_replay_buffer(sac.replay_buffer, terminals_mean=meaning).terminated.sum() == n_terminations
+
+
+def test_text_in_a_minari_observation_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    seen = {"heading": [2, 0, 1], "mission": ["north", "north", "south"]}
+    episode = EpisodeBuffer(
+        observations=seen, actions=[0, 1], rewards=[0, 1], terminations=[False, True], truncations=[False, False]
+    )
+    space = gym.spaces.Dict(heading=gym.spaces.Discrete(3), mission=gym.spaces.Text(5))
+    with warnings.catch_warnings(action="ignore"):  # about missing metadata
+        minari.create_dataset_from_buffers("t-v0", [episode], observation_space=space, action_space=space["heading"])
+    with pytest.warns(UserWarning, match="'mission' is left out"):
+        assert Dataset.from_minari("t-v0").next_observations["heading"].tolist() == [0, 1]
