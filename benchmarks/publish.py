@@ -22,6 +22,7 @@ SUITES = (
     "regions",
     "equal-time",
     "drop-in",
+    "benchmarks/lunar-lander.toml",
     "transfer",
     "forward-backward",
     "tabular",
@@ -42,7 +43,7 @@ repeats a part; see [Benchmarks](benchmarks.md). Mind the Seeds column, and any 
 
 
 def benchmark(name):
-    return Benchmark(suite_path(name), ROOT / "benchmarks")
+    return Benchmark(ROOT / name if name.endswith(".toml") else suite_path(name), ROOT / "benchmarks")
 
 
 def section(name, figures):

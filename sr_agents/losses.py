@@ -1,5 +1,9 @@
 """The training losses, as pure functions of tensors."""
 
+import math
+from typing import Any
+
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -22,6 +26,46 @@ def deterministic_actor_loss(unbounded: Tensor, values: Tensor, taken: Tensor, b
     assert unbounded.shape == taken.shape and values.shape == taken.shape[:1]
     loss = 1e-3 * unbounded.square().mean() - values.mean()
     return loss + bc_weight * (unbounded.tanh() - taken).square().sum(1).mean() if bc_weight else loss
+
+
+def soft_actor_loss(
+    actions: Tensor, log_chances: Tensor, values: Tensor, temperature: Tensor, taken: Tensor, bc_weight: float
+) -> Tensor:
+    """`mean(temperature × log π(a) - Q(a))` for sampled `actions` (Haarnoja et al. 2018), with behaviour cloning."""
+    assert actions.shape == taken.shape and values.shape == log_chances.shape == taken.shape[:1]
+    loss = (temperature * log_chances - values).mean()
+    return loss + bc_weight * (actions - taken).square().sum(1).mean() if bc_weight else loss
+
+
+def squashed_gaussian(outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """`tanh(mean + spread × noise)` and its log density (n,). `outputs` are the means, and then the raw spreads."""
+    means, raw = outputs.chunk(2, 1)
+    assert means.shape == noise.shape
+    log_spreads = log_spread_of(raw.tanh())
+    actions = means.addcmul(noise, log_spreads.exp()).tanh()
+    costs = (1.000001 - actions * actions).log().add(log_spreads).addcmul(noise, noise, value=0.5)
+    return actions, -0.5 * math.log(math.tau) * noise.shape[1] - costs.sum(1)
+
+
+def log_spread_of(squashed: Any) -> Any:
+    """From [-1, 1] to [-5, 1], for tensors and arrays."""
+    return 3 * squashed - 2
+
+
+def categorical_td_loss(logits: Tensor, ahead: Tensor, rewards: Tensor, discounts: Tensor, atoms: Tensor) -> Tensor:
+    """The cross-entropy of `logits` (n, members, atoms) with the distribution of `reward + discount × return`.
+
+    The return has the logits `ahead` (n, atoms). Each of the evenly spaced `atoms` is moved, and its mass is shared
+    between the two around where it lands (Bellemare et al. 2017).
+    """
+    assert logits.shape[::2] == ahead.shape == (len(rewards), len(atoms)) and rewards.shape == discounts.shape
+    last, masses = len(atoms) - 1, ahead.detach().softmax(1)
+    landed = torch.addr((rewards - atoms[0])[:, None], discounts, atoms) * (last / (atoms[-1] - atoms[0]))
+    landed = landed.clamp(0, last)
+    below = landed.long().clamp(0, last - 1)
+    upper = masses * (landed - below)
+    target = torch.zeros_like(masses).scatter_add_(1, below, masses - upper).scatter_add_(1, below + 1, upper)
+    return (target[:, None] * logits.log_softmax(2)).sum() / -len(rewards)
 
 
 def gaussian_log_likelihood(means: Tensor, values: Tensor) -> Tensor:

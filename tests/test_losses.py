@@ -106,3 +106,30 @@ def test_td_losses(draw):
     for part in range(3):
         assert_same(losses.universal_td_losses(predicted, target, 1)[part], expected[part], predicted, target)
     assert_same(losses.td_loss(predicted[:, 0, 0], target[:, 0, 0]), mean_square((0, 0)), predicted, target)
+
+
+def test_a_squashed_gaussian_has_the_density_that_torch_gives_it(draw):
+    outputs, noise = draw(N, 2 * D) / 3, draw(N, D).detach() / 2
+    actions, log_chances = losses.squashed_gaussian(outputs, noise)
+    normal = torch.distributions.Normal(outputs[:, :D], (3 * outputs[:, D:].tanh() - 2).exp())
+    squashed = torch.distributions.TransformedDistribution(normal, [torch.distributions.TanhTransform()])
+    torch.testing.assert_close(actions, (normal.mean + normal.stddev * noise).tanh())
+    torch.testing.assert_close(log_chances, squashed.log_prob(actions).sum(1), atol=1e-3, rtol=0)
+
+
+def test_soft_actor_loss(draw):
+    actions, log_chances, values, taken = draw(N, D), draw(N), draw(N), draw(N, D).detach()
+    total = sum(0.2 * log_chances[i] - values[i] + 0.5 * ((actions[i] - taken[i]) ** 2).sum() for i in ROWS)
+    batched = losses.soft_actor_loss(actions, log_chances, values, torch.tensor(0.2), taken, 0.5)
+    assert_same(batched, total / N, actions, log_chances, values)
+
+
+def test_categorical_td_loss(draw):
+    atoms, logits, ahead = torch.linspace(-2, 4, 4), draw(N, HEADS, 4), draw(N, 4)
+    rewards, discounts = 3 * draw(N).detach(), torch.tensor([0.9] * (N - 1) + [0])
+    total = 0
+    for i in ROWS:
+        for atom, mass in zip(atoms, ahead[i].detach().softmax(0), strict=True):
+            shares = (1 - ((rewards[i] + discounts[i] * atom).clamp(-2, 4) - atoms).abs() / 2).clamp(min=0)
+            total = total - mass * (shares * logits[i].log_softmax(1)).sum()
+    assert_same(losses.categorical_td_loss(logits, ahead, rewards, discounts, atoms), total / N, logits, ahead)

@@ -21,6 +21,7 @@ from sr_agents.common.files import Location
 from sr_agents.common.limits import step_count
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.normalization import unnormalize
+from sr_agents.networks.threads import threads_for
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.task import RewardTask
 
@@ -109,7 +110,8 @@ class Agent(AgentCore):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, log_name, reset)
         self._run = run
         try:
-            run.train(self._total_timesteps, self._init_callback(callback, progress_bar), log_name)
+            with threads_for(self.policy):
+                run.train(self._total_timesteps, self._init_callback(callback, progress_bar), log_name)
         finally:
             self._run = None
 
@@ -243,3 +245,4 @@ class Agent(AgentCore):
         self.replay_buffer = data = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
         if not data.n_offline and (len(data) > self.settings.buffer_size or data.origin != "collected"):
             data.n_offline = len(data)  # it is a dataset, and not a buffer like this model's
+        data.capacity = self.settings.buffer_size

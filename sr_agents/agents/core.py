@@ -74,6 +74,8 @@ class AgentCore(BaseAlgorithm):
         self.data_label = ""
         #: How many transitions the latest `fit` had.
         self.n_fitted = 0
+        #: How the latest env was made, to notice when another takes its place.
+        self.env_arguments: dict[str, str] = {}
         self._active = ActiveTask()
         #: The training call that is running, and the last call of `learn` if nothing has changed since.
         self._run: Any = None
@@ -111,6 +113,10 @@ class AgentCore(BaseAlgorithm):
         """Without the logger's open files, and without a run's hold on the env."""
         state = {name: value for name, value in vars(self).items() if name != "_logger"}
         return state | {"_run": None, "_paused": None, "_custom_logger": False}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.policy.serve(self)
 
     @property
     def exploration_rate(self) -> float:
@@ -196,7 +202,7 @@ class AgentCore(BaseAlgorithm):
                 f"The env's spaces, {space} and {vectorized.action_space}, are not the model's, "
                 f"{self.blueprint.observations.space} and {self.action_space}; use an env like the one it was built on."
             )
-        was_normalized, made_with = bool(self.observation_statistics), arguments_of(self.env) if self.env else {}
+        was_normalized, made_with = bool(self.observation_statistics), self.env_arguments
         self._attach(vectorized)
         self.replay_buffer.n_foreign, self._paused = len(self.replay_buffer), None
         if self.samples is not None:
@@ -206,7 +212,7 @@ class AgentCore(BaseAlgorithm):
     def _attach(self, env: GymEnv | str) -> None:
         vectorized = vectorize(env)
         self._normalizer, self._statistics = observation_normalizer(vectorized), {}
-        self.env, self.n_envs = vectorized, vectorized.num_envs
+        self.env, self.n_envs, self.env_arguments = vectorized, vectorized.num_envs, arguments_of(vectorized)
         self._vec_normalize_env = unwrap_vec_normalize(self.env)
 
     @property

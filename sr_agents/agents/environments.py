@@ -1,6 +1,8 @@
 """Preparing a user's env and device for an agent."""
 
+import re
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
@@ -92,10 +94,11 @@ def checked_device(name: Any) -> torch.device:
 
 
 def arguments_of(env: VecEnv) -> dict[str, str]:
-    """How the env was made, as text to compare with another's. It is empty if that is not known."""
+    """How the env was made, as checksums to compare with another's. It is empty if that is not known."""
     spec = env.get_attr("spec", 0)[0]
     given = {"id": spec.id, **spec.kwargs} if spec else {}
-    return {name: repr(value) for name, value in given.items() if name != "render_mode"}
+    texts = {name: re.sub(" at 0x[0-9a-fA-F]+", "", repr(value)) for name, value in given.items()}
+    return {name: str(zlib.crc32(text.encode())) for name, text in texts.items() if name != "render_mode"}
 
 
 def concerns_of_a_change(was_normalized: bool, made_with: dict[str, str], env: VecEnv) -> Iterator[str]:

@@ -109,9 +109,9 @@ class OnlineRun(Run):
         earlier = earlier if earlier and earlier.data is self.data else None
         self.relabeller: Relabeller = earlier.relabeller if earlier else Relabeller(self.data, agent.blueprint)
         resumed = earlier if agent.num_timesteps else None
-        self.n_rounds: int = resumed.n_rounds if resumed else 0
+        self.n_rounds: int = earlier.n_rounds if earlier else 0
         #: The steps and episodes since `train_freq` last came round.
-        self.waited: dict[str, int] = resumed.waited if resumed else {"step": 0, "episode": 0}
+        self.waited: dict[str, int] = earlier.waited if earlier else {"step": 0, "episode": 0}
         # Whoever used the env since the last call would leave a false transition, were it not reset.
         if resumed and resumed.env_state and resumed.env_state == resumed.collector.env_state():
             self.collector, self.explorer = resumed.collector, resumed.explorer
@@ -122,7 +122,7 @@ class OnlineRun(Run):
                 self.explorer.refresh(agent.samples)
         self.sharing_env = list(evaluations_on(agent.env, callback))
         # A loaded model is past its warm-up, but has no buffer. A short run must not spend all its steps on one.
-        self.least_rows = min(max((agent._total_timesteps - agent.num_timesteps) // 4, 32), self._warm_up)
+        self.least_rows = min(max((agent._total_timesteps - agent.num_timesteps) // 4, 8), self._warm_up)
         self.fitted_at = self.data.n_seen if agent.samples is not None else 0
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
@@ -168,13 +168,13 @@ class OnlineRun(Run):
         callback.on_rollout_start()
 
     def relabel(self) -> bool:
-        """Whether the rewards of earlier data were found to be another env's, and replaced."""
-        agent = self.agent
-        if (
-            self.collector.goals is not None
-            or not self.learner.learns_from_buffer
-            or not self.relabeller.relabel_if_due()
-        ):
+        """Whether earlier rewards were found to be another env's, and set aside."""
+        agent, relabeller = self.agent, self.relabeller
+        if self.collector.goals is not None or not self.learner.learns_from_buffer or not relabeller.is_due():
+            return False
+        if agent.samples is not None and agent._knows_more_than_its_buffer and relabeller.contradicts(agent.samples):
+            agent.n_fitted = 0
+        elif not relabeller.relabel():
             return False
         self.sampler = Sampler(self.data, agent.blueprint.actions, agent.generator)
         return True

@@ -8,7 +8,16 @@ from sr_agents.agents.core import AgentCore
 from sr_agents.agents.plain_settings import from_plain, to_plain
 from sr_agents.agents.settings import AUTO, left_after_giving
 
-_PROGRESS = ("num_timesteps", "_n_updates", "_episode_num", "offline_span", "data_label", "n_fitted")
+_PROGRESS = (
+    "num_timesteps",
+    "_n_updates",
+    "_episode_num",
+    "offline_span",
+    "data_label",
+    "n_fitted",
+    "env_arguments",
+    "_current_progress_remaining",
+)
 
 
 def agent_name(cls: type[AgentCore]) -> str:

@@ -1,11 +1,13 @@
 """Settings as the plain data that a checkpoint holds."""
 
+import inspect
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common import torch_layers
+from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise, VectorizedActionNoise
 from torch import nn
 
 from sr_agents.common.names import require_known
@@ -17,6 +19,8 @@ _LIBRARY_CLASSES = {
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, nn.Module)
 }
+_NOISES = {kind.__name__: kind for kind in (NormalActionNoise, OrnsteinUhlenbeckActionNoise)}
+_NOISE_ATTRIBUTES = {"mean": "_mu", "initial_noise": "initial_noise"}
 
 
 def to_plain(value: Any, name: str = "") -> Any:
@@ -29,6 +33,12 @@ def to_plain(value: Any, name: str = "") -> Any:
         return value
     if name == "learning_rate":
         return {"@schedule": np.array([value(progress) for progress in _SCHEDULE_POINTS], float)}
+    if type(value) is VectorizedActionNoise:
+        return to_plain(value.base_noise)
+    if type(value) in _NOISES.values():
+        names = inspect.signature(type(value)).parameters.keys() - {"dtype"}
+        arguments = {name: getattr(value, _NOISE_ATTRIBUTES.get(name, f"_{name}")) for name in sorted(names)}
+        return {"@noise": type(value).__name__, "arguments": to_plain(arguments)}
     label = getattr(value, "__qualname__", type(value).__qualname__)
     return {"@class" if _LIBRARY_CLASSES.get(label) is value else "@user": label}
 
@@ -43,6 +53,8 @@ def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
         case {"@class": label}:
             require_known("network class", label, _LIBRARY_CLASSES)
             return _LIBRARY_CLASSES[label]
+        case {"@noise": label, "arguments": arguments}:
+            return _NOISES[label](**arguments)
         case {"@user": label}:
             raise ValueError(f"A checkpoint holds no code, and this one needs your {label}; pass {name}=... to load.")
         case dict():

@@ -91,19 +91,28 @@ class Policy[Plan](nn.Module, ABC):
     def forget_plans(self) -> None:
         """The weights, settings or samples have changed, so drop whatever was computed from them."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy holds the weights alone, and not the agent's env, data and task."""
+        return {name: value for name, value in vars(self).items() if name != "_agent"}
+
     def serve(self, agent: Any) -> None:
         """Become `agent`'s policy, which SB3's scripts expect to predict and save as the agent does."""
         self._agent = agent
 
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
-        return self._agent.predict(*arguments, **keywords)
+        return self._served().predict(*arguments, **keywords)
 
     def set_training_mode(self, mode: bool) -> None:
         """It changes nothing, since the networks are in training mode only while they are updated."""
 
     def save(self, path: Location) -> None:
         """Write the agent's checkpoint."""
-        self._agent.save(path)
+        self._served().save(path)
+
+    def _served(self) -> Any:
+        if self._agent is None:
+            raise ValueError("A copy of a policy has no task; copy the model, or use policy.save and policy.load.")
+        return self._agent
 
     @classmethod
     def load(cls, path: Location, device: torch.device | str = "auto") -> Any:

@@ -83,6 +83,10 @@ class Settings:
             setattr(self, name, value)
         return getattr(self, name)
 
+    def settle(self, **values: Any) -> None:
+        """Choose once and for all: a setting that has a value, as a loaded model's have, keeps it."""
+        vars(self).update({name: value for name, value in values.items() if getattr(self, name) == AUTO})
+
     def given(self, name: str) -> Any:
         """The setting if the user gave it, and else None."""
         return None if name in self.left_to_data else getattr(self, name)

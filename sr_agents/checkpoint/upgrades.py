@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -30,6 +31,31 @@ def _rename(weights: dict[str, Any], old: str, new: str) -> None:
         weights[new + name.removeprefix(old)] = weights.pop(name)
 
 
+def _extend(contents: dict[str, Any]) -> None:
+    if "progress" in contents:
+        contents["progress"] |= {"env_arguments": {}, "current_progress_remaining": 0.0}
+    if contents.get("agent") == "SF":
+        _soften_the_actor_critic(contents)
+
+
+def _soften_the_actor_critic(contents: dict[str, Any]) -> None:
+    """`SF`'s one plain critic stays. Its actor gets outputs for a spread, which start at about the old 0.1."""
+    policy, arguments = contents["parameters"]["policy"], contents["arguments"]
+    scale = policy["features.reward_scale"].clone()
+    added = {"reward_scale": scale, "atoms": torch.zeros(1), "log_ent_coef": (0.01 * scale).log()}
+    policy |= {f"actor_critic.{name}": value for name, value in added.items()}
+    arguments |= (shape := {"n_critics": 1, "n_atoms": 1, "batch_norm": False})
+    chosen = shape | {"gamma": arguments["gamma"]}
+    policy |= {f"tables.{name}": torch.tensor(np.array(value)) for name, value in chosen.items()}
+    if layers := [name for name in policy if name.startswith("actor_critic.actor.")]:
+        moments = contents["parameters"]["learner"]["optimizers"]["actor"]
+        for holder, keys in [(policy, layers[-2:]), (moments["means"], (-2, -1)), (moments["mean_squares"], (-2, -1))]:
+            for key in keys:
+                holder[key] = torch.cat([holder[key], torch.zeros_like(holder[key])])
+    else:
+        arguments["ent_coef"] = 0.0  # it stays greedy
+
+
 #: For each earlier format, the step that turns its contents into those of the next.
-UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _name_the_representation, 2: _rename_parts}
+UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _name_the_representation, 2: _rename_parts, 3: _extend}
 FORMAT_VERSION = max(UPGRADES) + 1

@@ -46,6 +46,9 @@ def train(
     model = cls.load(out, env, **settings) if resume else cls(policy, env, **{"seed": seed} | settings)
     dataset = None if data is None else open_dataset(data, generated, terminals_mean)
     buffer = DATASET.target(out.with_name(f"{out.name.removesuffix('.zip')}.buffer.npz"))
+    is_the_data = bool(data) and Path(str(data)).expanduser().resolve() == buffer.resolve()
+    if buffer.exists() and not (resume or overwrite or is_the_data):
+        raise ValueError(f"{buffer} exists; pass --overwrite, or choose another --out.")
     if resume and dataset is None and buffer.exists():
         model.load_replay_buffer(buffer)
     if resume and steps is None and model.num_timesteps == model.offline_span[1] > 0:
@@ -72,7 +75,7 @@ def train(
         if dataset is None:
             model.save_replay_buffer(buffer)
         model.save(out)
-        if data and not resume and Path(data).expanduser().resolve() != buffer.resolve():
+        if data and not resume and not is_the_data:
             buffer.unlink(missing_ok=True)  # an earlier run's, which --resume would pick up
     finally:
         for kind, handler in previous.items():

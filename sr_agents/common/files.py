@@ -34,8 +34,6 @@ class FileKind:
     what: str
     suffix: str
     members: tuple[str, ...]
-    #: Files that are no whole zip count as this kind under these suffixes: damaged ones, and SB3's own.
-    loose_suffixes: tuple[str, ...]
 
     def source(self, location: Location) -> Path | io.BufferedIOBase:
         """The file that `writing` made for `location`."""
@@ -63,11 +61,11 @@ class FileKind:
             with zipfile.ZipFile(path) as archive:
                 return not set(self.members).isdisjoint(archive.namelist())
         except _DAMAGE:
-            return path.suffix in self.loose_suffixes or not path.stat().st_size
+            return path.suffix == self.suffix or not path.stat().st_size
 
 
-CHECKPOINT = FileKind("checkpoint", ".zip", ("checkpoint.json", "policy.pth"), (".zip",))
-DATASET = FileKind("dataset", ".npz", ("actions.npy",), (".npz", ".pkl"))
+CHECKPOINT = FileKind("checkpoint", ".zip", ("checkpoint.json", "policy.pth"))
+DATASET = FileKind("dataset", ".npz", ("actions.npy",))
 
 
 @contextmanager

@@ -58,6 +58,7 @@ class Sampler:
         self._centre = torch.tensor(actions.centre, device=self.device)
         self._half_range = torch.tensor(actions.half_range, device=self.device)
         self._columns: dict[str, Tensor] = {}
+        self._with_room: dict[str, Tensor] = {}
         self._seen, self._has_rewards = (0, 0), False
 
     def indices(self, n: int) -> Tensor:
@@ -144,9 +145,13 @@ class Sampler:
         self._has_rewards = self._has_rewards or bool(arrays["rewards"][self._seen[0] * only_appended :].any())
         for name, array in arrays.items():
             # The CPU shares the arrays' memory. Any other device gets just the new rows.
-            if only_appended and self.device.type != "cpu" and name != "last":
-                held = self._columns[name]
-                self._columns[name] = torch.cat([held, to_tensor(array[len(held) :], self.device)])
-            else:
-                self._columns[name] = to_tensor(array, self.device)
+            if self.device.type == "cpu" or name == "last" or not only_appended:
+                self._columns[name] = self._with_room[name] = to_tensor(array, self.device)
+                continue
+            room, n_held = self._with_room[name], len(self._columns[name])
+            if len(room) < len(array):
+                self._with_room[name] = room = room.new_empty(2 * len(array), *room.shape[1:])
+                room[:n_held] = self._columns[name]
+            room[n_held : len(array)] = to_tensor(array[n_held:], self.device)
+            self._columns[name] = room[: len(array)]
         self._seen = (len(self.data), self.data.n_dropped)

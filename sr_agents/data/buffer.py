@@ -111,7 +111,8 @@ class Buffer:
         """The same transitions, one episode after another."""
         order, (rows, lengths) = self.time_order(), self.rows_in_time_order()
         columns = (self.actions[order], self.rewards[order], self.terminated[order])
-        return Episodes(self.states[rows], *columns, lengths, self.origin, self.name, self.n_offline)
+        n_offline = len(self) if self.capacity is None else self.n_offline  # only an agent's buffer has a capacity
+        return Episodes(self.states[rows], *columns, lengths, self.origin, self.name, n_offline)
 
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Self:
         """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""

@@ -14,8 +14,16 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sr_agents.data.buffer import Buffer
 from sr_agents.data.codec import ObservationCodec, as_stored
-from sr_agents.data.normalization import HIDDEN_NORMALIZER, observation_normalizer, statistics_of, unnormalize
+from sr_agents.data.normalization import (
+    DRIFTING,
+    DRIFTING_UNITS,
+    HIDDEN_NORMALIZER,
+    observation_normalizer,
+    statistics_of,
+    unnormalize,
+)
 
+_STEPS_TO_SEE_ROUNDING = 100
 _PLAIN = (int, float, np.generic, np.ndarray, np.random.Generator)
 
 
@@ -39,12 +47,16 @@ class Collector:
             [_FinalCopy(each) for each in self._inner.envs] if isinstance(self._inner, DummyVecEnv) else None
         )
         self._n_like_resets = 0
+        self._first_seen: list[np.ndarray] | None = [] if env.observation_space.dtype == np.float64 else None
+        if any(any(env.env_is_wrapped(kind)) for kind in DRIFTING) and any(env.get_attr("update_running_mean")):
+            raise ValueError(DRIFTING_UNITS)
         self.reset()
 
     def reset(self) -> None:
         self.data.end_episodes()
         self.starts = np.ones(self.env.num_envs, bool)
         self._observe(raw := self.env.reset())
+        self._states_at_reset = [_plain_state(each.unwrapped) for each in self._guarded or ()]
         if self._normalizer:
             expected = self._normalizer.normalize_obs(self._normalizer.get_original_obs())
             if as_stored(raw).tobytes() != as_stored(expected).tobytes():
@@ -81,16 +93,16 @@ class Collector:
 
     def env_state(self) -> bytes | None:
         """What changes whenever anyone steps or resets the envs, or None if that cannot be told."""
-        if self._guarded is None or not all(is_wrapped(each, gym.wrappers.TimeLimit) for each in self._inner.envs):
+        if self._guarded is None:
             return None
-        state: list[Any] = [self._inner._seeds, [bool(options) for options in self._inner._options]]
-        for layer in self._inner.envs:
+        envs, state = self._inner.envs, [self._inner._seeds, [bool(options) for options in self._inner._options]]
+        for layer, at_reset in zip(envs, self._states_at_reset, strict=True):
+            if not is_wrapped(layer, gym.wrappers.TimeLimit) and _plain_state(layer.unwrapped) == at_reset:
+                return None  # our own steps have left no trace, so nor would another's
             while layer is not None:
-                state += [
-                    value for value in vars(layer).values() if isinstance(value, _PLAIN) and not _holds_objects(value)
-                ]
+                state.append(_plain_state(layer))
                 layer = layer.env if isinstance(layer, gym.Wrapper) else None
-        return b"".join(map(pickle.dumps, state))
+        return pickle.dumps(state)
 
     def _step(self, actions: np.ndarray) -> VecEnvStepReturn:
         inner, normalizer = self._inner, self._normalizer
@@ -124,10 +136,16 @@ class Collector:
         original = self._normalizer.get_original_obs() if self._normalizer else raw
         self.observations = self._codec.encode(original, "env's observation")[0].copy()
         self.goals = self._codec.goals_in(original)
+        if self._first_seen is not None:
+            self._first_seen.append(np.array(original).reshape(self.env.num_envs, -1))
+            if len(self._first_seen) == _STEPS_TO_SEE_ROUNDING:
+                as_stored(np.concatenate(self._first_seen))  # for its warning
+                self._first_seen = None
 
 
-def _holds_objects(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.hasobject
+def _plain_state(env: gym.Env) -> bytes:
+    values = [value for value in vars(env).values() if isinstance(value, _PLAIN)]
+    return b"".join(pickle.dumps(value) for value in values if getattr(value, "dtype", None) != np.dtype(object))
 
 
 def require_single_env(env: Any) -> None:

@@ -3,12 +3,17 @@
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 #: Mean and standard deviation for each normalised key; the key of a flat observation is "".
 Statistics = dict[str, tuple[np.ndarray, np.ndarray]]
 
-
+DRIFTING = (NormalizeObservation, NormalizeReward)
+DRIFTING_UNITS = (
+    "Gymnasium's NormalizeObservation and NormalizeReward change their units as they run, so stored transitions would "
+    "disagree; leave them out, use VecNormalize, or set their update_running_mean to False."
+)
 HIDDEN_NORMALIZER = (
     "A wrapper changes the observations of VecNormalize, so they have no fixed units; "
     "make VecNormalize the outermost, as in VecNormalize(VecFrameStack(env, 4))."

@@ -90,8 +90,11 @@ class Whitener(nn.Module):
         mean, scale = self._views.of(self)
         return (observations - mean) / scale
 
-    def fit(self, states: np.ndarray) -> None:
-        """Take the statistics from evenly spaced `states`."""
+    def fit(self, states: np.ndarray, damps_spikes: bool = False) -> None:
+        """Take the statistics from evenly spaced `states`.
+
+        With `damps_spikes`, real entries that are often 0, such as contact forces, together weigh less than one.
+        """
         rows = np.linspace(0, len(states) - 1, min(len(states), 100_000, 2**25 // self.width)).astype(int)
         flat = self._flatten(to_tensor(states[rows], self.mean.device))
         # In units of a power of two, which round nothing, the squares neither overflow nor vanish.
@@ -105,6 +108,8 @@ class Whitener(nn.Module):
             if field.is_image or ((values == 0) | (values == 1)).all():
                 # One scale for all of them, or a rarely lit pixel or index would swamp the rest.
                 spread = ((squares * unit**2).sum() / min(len(spread), 16)).sqrt().expand_as(spread)
+            elif damps_spikes:
+                spread = _damped(values, spread)
             scale.copy_(torch.where(spread > 1e-6 * centre.abs(), spread, centre.abs().clamp(min=1e6) / 1e6))
 
     def _flatten(self, observations: Tensor) -> Tensor:
@@ -112,6 +117,13 @@ class Whitener(nn.Module):
             return observations
         fields = split_fields(observations, self.codec).values()
         return torch.cat([part(values) for part, values in zip(self.parts, fields, strict=True)], 1)
+
+
+def _damped(values: Tensor, spreads: Tensor) -> Tensor:
+    are_zero = values == 0
+    is_spiky = (are_zero.sum(0) > 0.1 * len(values)) & (are_zero.all(0) | (values % 1 != 0).any(0))
+    peaks = values.abs().amax(0)
+    return spreads.where(~is_spiky, peaks.where(peaks > 0, 1) * is_spiky.sum().sqrt())
 
 
 class _SmallCnn(nn.Module):

@@ -1,6 +1,7 @@
 """The optimiser step."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import compress
 from typing import Any
 
@@ -12,21 +13,27 @@ _ADAM: dict[str, Any] = {
     "beta1": 0.9,
     "beta2": 0.999,
     "eps": 1e-8,
-    "weight_decay": 0,
+    "decoupled_weight_decay": True,
     "amsgrad": False,
     "maximize": False,
 }
+_HAS_BFLOAT16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
+
+
+def fast_products(device: torch.device, wanted: bool = True) -> AbstractContextManager[Any]:
+    """In this block matrix products are in bfloat16, on a CPU that has instructions for it."""
+    return torch.autocast("cpu") if wanted and _HAS_BFLOAT16 and device.type == "cpu" else nullcontext()
 
 
 class Descent:
-    """Adam on some weights. After a non-finite loss it takes no step until `take_failure` has reported that.
+    """AdamW on some weights. After a non-finite loss it takes no step until `take_failure` has reported that.
 
     It calls torch's functional Adam. The class measured slower: by over a second at first, and by 0.1 ms a step.
     """
 
-    def __init__(self, weights: Iterable[nn.Parameter]) -> None:
+    def __init__(self, weights: Iterable[nn.Parameter], weight_decay: float = 0.0) -> None:
         self.weights: list[Tensor] = [weight for weight in weights if weight.requires_grad]  # a user may freeze some
-        self.learning_rate = 1e-3
+        self.learning_rate, self.weight_decay = 1e-3, weight_decay
         self._failed = torch.zeros((), device=self.weights[0].device)
         #: For each weight: the gradient's two moments, and the count of steps.
         self.state = {
@@ -50,7 +57,7 @@ class Descent:
         # Fused Adam skips a step when `found_inf` is 1, as it does for GradScaler, so no update waits for the host.
         options: dict[str, Any] = {"fused": True, "found_inf": self._failed, "lr": self.learning_rate}
         with torch.no_grad():
-            adam(weights, gradients, means, squares, [], steps, **options, **_ADAM)
+            adam(weights, gradients, means, squares, [], steps, weight_decay=self.weight_decay, **options, **_ADAM)
         return loss
 
     def load_state(self, state: Mapping[str, Sequence[Tensor]]) -> None:

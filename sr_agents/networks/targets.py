@@ -19,7 +19,7 @@ class TargetNetwork[Network: nn.Module](nn.Module):
         super().__init__()
         self.network = deepcopy(network).requires_grad_(False)
         self._pairs = (list(self.network.parameters()), list(network.parameters()))
-        self._buffer_pairs = list(zip(self.network.buffers(), network.buffers(), strict=True))
+        self._buffer_pairs = (list(self.network.buffers()), list(network.buffers()))
         self.register_buffer("n_updates", torch.zeros((), dtype=torch.int64))
 
     @torch.no_grad()
@@ -27,8 +27,8 @@ class TargetNetwork[Network: nn.Module](nn.Module):
         """Count an update, and after every `interval` move a share `tau` of the way."""
         if int(self.n_updates.add_(1)) % interval == 0:
             torch._foreach_lerp_(*self._pairs, tau)  # type: ignore[arg-type]
-            for own, original in self._buffer_pairs:
-                own.copy_(original)
+            if self._buffer_pairs[0]:
+                torch._foreach_copy_(*self._buffer_pairs)
 
 
 class StatisticsSchedule:

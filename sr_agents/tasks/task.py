@@ -108,6 +108,9 @@ class RewardTask:
         """`baseline_of` these rewards. If they are all the same, they mark the states that pay, and have none."""
         return baseline_of(self.rewards, terminates, self.positive_weights) if np.ptp(self.rewards) else 0.0
 
+    def subset(self, rows: np.ndarray) -> Self:
+        return replace(self, **{name: column[rows] for name, column in vars(self).items() if column is not None})
+
     def starts_with(self, samples: Self) -> bool:
         """Whether these are `samples`, and perhaps more, as a function's labels are."""
         first = self.observations[: len(samples.observations)]

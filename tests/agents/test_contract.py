@@ -150,7 +150,7 @@ def test_a_non_finite_step_stops_training_and_leaves_the_model_usable(name, spoi
 def test_sb3s_arguments_are_taken_or_refused_by_name(name):
     model = build(name, gamma=0.9, buffer_size=500, train_freq=(1, "episode"), gradient_steps=1).learn(60)
     assert (model.gamma, model.buffer_size, model.replay_buffer.size()) == (0.9, 500, 60)
-    for argument in ("ent_coef", "use_sde", "replay_buffer_class", "optimize_memory_usage"):
+    for argument in ("use_sde", "replay_buffer_class", "optimize_memory_usage", *["ent_coef"] * (name != "SF")):
         with pytest.raises(ValueError, match=f"{argument} has no meaning for {name}"):
             build(name, **{argument: None})
 

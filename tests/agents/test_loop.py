@@ -5,6 +5,7 @@ import io
 import gymnasium as gym
 import numpy as np
 import pytest
+from room import Room
 from small_agents import build, every_agent, every_deep_agent, grid, same_weights
 
 from sr_agents import SR, Dataset
@@ -64,3 +65,17 @@ def test_the_exploration_rate_follows_its_schedule(name):
 
 def test_an_env_given_by_its_id_renders_to_an_array():
     assert SR("MlpPolicy", "SR/Open4x4-v0").learn(1).get_env().render().shape[2] == 3
+
+
+def test_short_runs_finish_the_episodes_of_an_env_with_a_limit_of_its_own():
+    model = build("ChainSwitch", Room())
+    for _ in range(12):
+        model.learn(7, reset_num_timesteps=False)
+    assert model._episode_num == 2
+
+
+def test_a_dataset_that_is_loaded_as_the_buffer_stays_whole(tmp_path):
+    Dataset.collect(grid(), 90, seed=0).save(tmp_path / "data")
+    model = SR("MlpPolicy", grid(), buffer_size=100)
+    model.load_replay_buffer(tmp_path / "data")
+    assert len(model.learn(100).replay_buffer) == 190

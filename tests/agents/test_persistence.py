@@ -112,3 +112,10 @@ def test_loading_with_an_env_that_lacks_the_normaliser_names_the_new_units():
 def test_a_discrete_space_keeps_its_dtype():
     env = gym.wrappers.TransformObservation(grid(), np.int16, gym.spaces.Discrete(16, dtype=np.int16))
     assert reloaded(build("SR", env).learn(50), env).observation_space.dtype == np.int16
+
+
+def test_a_policy_is_pickled_without_its_agent_and_a_checkpoint_keeps_the_exploration_rate():
+    model = build("SF").learn(100).set_task(reward=lambda cells: cells)
+    assert reloaded(model).exploration_rate == model.exploration_rate
+    with pytest.raises(ValueError, match="copy of a policy has no task"):
+        pickle.loads(pickle.dumps(model.policy)).predict(0)

@@ -96,7 +96,7 @@ def test_a_choice_follows_new_data_until_it_is_given_and_again_after_auto():
         ("ChainSwitch", "plane", {"graph": "exakt"}, "graph must be 'exact', 'smoothed' or 'steering', not 'exakt'"),
         ("FBPiSwitch", "plane", {"partition": "states"}, "only with Discrete actions"),
         ("FB", "grid", {"partition": "patches"}, "only FBPiSwitch has patches"),
-        ("SF", "grid", {"gamma": "auto"}, "gamma must be a valid number"),
+        ("ChainSwitch", "grid", {"gamma": "auto"}, "gamma must be a valid number"),
         ("SF", "grid", {"tau": float("nan")}, "tau must be"),
         ("SF", "grid", {"train_freq": (1, "day")}, "train_freq must be"),
     ],

@@ -71,7 +71,10 @@ def test_a_checkpoint_is_saved_again_whole_and_trains_on(name):
     (old_version, old), (new_version, new) = as_written(FOLDER / f"{name}.zip"), as_written(copy)
     assert (old_version, new_version) == (1, checkpoint.FORMAT_VERSION)
     assert_holds_all_of(checkpoint.read(FOLDER / name)["parameters"], new["parameters"])
-    assert contents_of_arrays(old.pop("parameters")) <= contents_of_arrays(new["parameters"])  # upgrades only rename
+    # Upgrades only rename an array, or double it with zeros.
+    kept = contents_of_arrays(new["parameters"])
+    for data, count in contents_of_arrays(old.pop("parameters")).items():
+        assert kept[data] + kept[data + bytes(len(data))] >= count
     for setting in [setting for setting, value in old["arguments"].items() if value is None]:
         if setting in new["arguments"]["left_to_data"]:
             del old["arguments"][setting]  # None has become "auto"
@@ -87,6 +90,14 @@ def test_a_new_model_takes_the_parameters_of_an_old_one():
     model.set_parameters(FOLDER / "FBPiSwitch-maze")
     assert model.representation == "learned"
     assert_acts_as_recorded(model, "FBPiSwitch-maze")
+
+
+def test_a_new_sf_takes_the_critic_and_gamma_of_an_old_one():
+    case = CASES["SF"]
+    model = sr_agents.SF("MlpPolicy", case.env(), **SETTINGS["SF"] | case.code)
+    model.set_parameters(FOLDER / "SF")
+    assert (model.n_atoms, model.gamma) == (1, 0.98)
+    assert_acts_as_recorded(model, "SF")
 
 
 def test_the_dataset_gives_the_same_transitions():

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TransformObservation
 from room import Room, moved
 from small_agents import build
 from stable_baselines3.common.env_util import make_vec_env
@@ -52,3 +54,20 @@ def test_an_array_that_is_reused_in_another_process_is_noticed():
     with pytest.warns(UserWarning, match="reuses the same array"):
         Dataset.collect(env, 200, seed=0)
     env.close()
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("wrapper", [NormalizeObservation, NormalizeReward])
+def test_gymnasiums_normalisers_are_refused_until_they_are_frozen(wrapper, way):
+    env = wrapper(Room())
+    with pytest.raises(ValueError, match="change their units"):
+        WAYS[way](env)
+    env.update_running_mean = False
+    assert len(WAYS[way](env)) == 200
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_observations_that_float32_blurs_get_a_warning(way):
+    env = TransformObservation(Room(), lambda place: place.astype(float) + 2e9, Box(0, np.inf, (2,), np.float64))
+    with pytest.warns(UserWarning, match="varies too little"):
+        WAYS[way](env)

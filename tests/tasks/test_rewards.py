@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from room import Room
+from room import Room, last_place
 from small_agents import build, every_agent, every_deep_agent, grid, pendulum, trained
 
-from sr_agents import Dataset
+from sr_agents import ChainSwitch, Dataset
 from sr_agents.bench.new_tasks import Repaid
 from sr_agents.tasks.task import MAX_SAMPLES, RewardTask
 
@@ -146,6 +146,14 @@ def test_a_few_labels_are_the_function_that_pays_nothing_elsewhere(name):
     expected = model.set_task(reward=lambda cells: (cells == 2) - 0.5 * (cells == 9)).value(STATES)
     labelled = model.set_task(observations=[2, 9], rewards=[1, -0.5]).value(STATES)
     np.testing.assert_allclose(labelled, expected, atol=0.03 * np.abs(expected).max())
+
+
+def test_labels_in_two_patches_lead_into_the_better_one():
+    data = Dataset.collect(Room(), 8000, seed=0)
+    model, places = ChainSwitch("MlpPolicy", Room(), seed=0).learn_offline(data, 300), data.next_observations
+    paid = (np.abs(places - 3).max(1) < 0.4) + 0.5 * (np.abs(places - 1).max(1) < 0.4)
+    model.set_task(observations=places[paid > 0], rewards=paid[paid > 0])
+    assert max(np.abs(last_place(model, Room(), seed) - 3).max() for seed in range(5)) < 0.4
 
 
 @pytest.mark.parametrize("name", ["ChainSwitch", "FBPiSwitch"])

@@ -33,7 +33,7 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
         self._menu = action_menu(blueprint.actions)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_route_to"}
+        return {name: value for name, value in super().__getstate__().items() if name != "_route_to"}
 
     @cached_property
     def _route_to(self) -> Callable[[int, tuple[int, ...]], Route]:

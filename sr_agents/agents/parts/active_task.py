@@ -116,14 +116,15 @@ class ActiveTask:
                 actions[rows] = self.policy.act(second_best, observations[rows], memory[rows], rng)
 
     def _plans_for(self, task: Task, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
-        if self.policy.judges_goals or (isinstance(task, RewardTask) and task.starts_with(samples)):
+        if task.starts_with(samples) if isinstance(task, RewardTask) else self.policy.judges_goals:
             return self.policy.plan(task, samples), None, None
-        if isinstance(task, RewardTask) and task.actions is not None:
-            # A function labelled these transitions before the model was saved, and they are all that it is known on.
+        if isinstance(task, RewardTask) and (task.actions is not None or task.terminated is not None):
+            # A function labelled these before the model was saved, and they are all that it is known on.
             return self.policy.plan(task, replace(task, rewards=0 * task.rewards)), None, None
         self._support = self._support or Support(samples, self.policy.blueprint.observations)
         if isinstance(task, RewardTask):
-            return self.policy.plan(self._support.completed(task), samples), None, None
+            is_table = self.policy.judges_goals and self._support.is_finite  # where no label already means 0
+            return self.policy.plan(task if is_table else self._support.completed(task), samples), None, None
         verdict = self._support.verdict(task.goal)
         second_best = None if verdict.stand_in is None else self.policy.plan_goals(verdict.stand_in, samples)
         return self.policy.plan(GoalTask(verdict.goal), samples), verdict, second_best

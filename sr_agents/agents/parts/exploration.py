@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.parts.coverage import Coverage
-from sr_agents.agents.policy import Policy
+from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Settings
 from sr_agents.data.collector import Collector
 from sr_agents.tasks.task import RewardTask
@@ -17,6 +17,11 @@ _LONGEST_COVER, _COVERING_ENDS = 200, 0.5
 _MOST_COVERED_ENTRIES = 6
 #: How many of the latest transitions decide the size of `Coverage`'s cells.
 _N_FOR_CELLS = 5000
+
+
+def is_coverable(blueprint: Blueprint) -> bool:
+    fields = blueprint.observations.fields.values()
+    return sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f") <= _MOST_COVERED_ENTRIES
 
 
 class Explorer:
@@ -35,9 +40,8 @@ class Explorer:
         self._stale = False
         self._coverage: Coverage | None = None
         self._has_task, self._n_episodes = True, 0
-        fields = policy.blueprint.observations.fields.values()
-        n_real = sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f")
-        self._covering_share = settings.roaming if n_real <= _MOST_COVERED_ENTRIES else 0
+        self._covering_share = settings.roaming if is_coverable(policy.blueprint) else 0
+        self._longest_hold = _LONGEST_HOLD
         self._steps_to_cover = np.zeros(n_envs, np.int64)
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
@@ -60,7 +64,7 @@ class Explorer:
         begins = (self._steps_to_hold == 0) & (self.rng.random(len(self._held)) < epsilon)
         if n := int(begins.sum()):
             self._held[begins] = self.actions.sample(n, self.rng)
-            self._steps_to_hold[begins] = np.minimum(self.rng.zipf(2.0, n), _LONGEST_HOLD)
+            self._steps_to_hold[begins] = np.minimum(self.rng.zipf(2.0, n), self._longest_hold)
         holding = self._steps_to_hold > 0
         self._steps_to_hold -= holding
         actions = self._held.copy()

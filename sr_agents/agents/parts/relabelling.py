@@ -1,97 +1,122 @@
 """Keeping another env's rewards out of training, with no loss of the transitions that they came with."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from sr_agents.agents.policy import Blueprint
-from sr_agents.common.arrays import in_chunks
+from sr_agents.common.arrays import in_chunks, row_bytes
 from sr_agents.data.dataset import Dataset
 from sr_agents.networks.encoders import Whitener
+from sr_agents.tasks.task import RewardTask
 
-#: Wider transitions are compared through a random projection, which keeps equal ones equal.
+#: Wider observations are compared through a random projection, which keeps equal ones equal.
 _MOST_ENTRIES = 64
-_MOST_ROWS, _MOST_PROBES, _BLOCK = 20_000, 1024, 64
-_FIRST_CHECK, _LEAST_EVIDENCE = 128, 8
+_MOST_ROWS, _MOST_PROBES = 20_000, 1024
+_FIRST_CHECK, _NEIGHBOURS, _LEAST_EVIDENCE = 128, 8, 8
+Inputs = Callable[[RewardTask], np.ndarray]
 
 
 class Relabeller:
-    """Holds the buffer's foreign rewards against the env's, each time that the env's transitions have doubled.
-
-    If like transitions are paid differently, the foreign ones get the rewards that the env's predict for them.
-    """
+    """Holds earlier rewards against the env's, each time that the env's transitions have doubled."""
 
     def __init__(self, data: Dataset, blueprint: Blueprint) -> None:
         self.data, self.blueprint = data, blueprint
         self._start, self._due, self._differs = data.n_seen, _FIRST_CHECK, False
 
-    def relabel_if_due(self) -> bool:
-        """Whether any reward was replaced."""
-        data = self.data
-        if not data.n_foreign or data.n_seen - self._start < self._due or len(data) <= data.n_foreign:
+    def is_due(self) -> bool:
+        is_due = self.data.n_seen - self._start >= self._due and len(self.data) > self.data.n_foreign
+        self._due *= 1 + is_due
+        return is_due
+
+    def contradicts(self, samples: RewardTask) -> bool:
+        """Whether the env pays otherwise than a loaded model's `samples` say."""
+        old, new = samples.subset(_evenly(np.flatnonzero(samples.weights))), self._own(samples.previous is not None)
+        new = replace(new, terminated=None) if old.terminated is None else new
+        if differs := _is_paid_differently(old, new, self._inputs()):
+            warnings.warn("The saved model's rewards are not this env's, so it starts on new samples.", stacklevel=2)
+        return differs
+
+    def relabel(self) -> bool:
+        """If like transitions are paid differently, the foreign ones get what the env's predict. Returns whether so."""
+        data, foreign = self.data, np.arange(self.data.n_foreign)
+        if not len(foreign):
             return False
-        self._due *= 2
-        self._whitener = Whitener(self.blueprint.observations)
-        self._whitener.fit(data.states)
-        old, new = np.arange(data.n_foreign), np.arange(data.n_foreign, len(data))
+        inputs, new = self._inputs(), self._own()
         if not self._differs:
-            self._differs = self._is_paid_differently(old, new)
-            if self._differs and data.rewards[old].any():
+            self._differs = _is_paid_differently(RewardTask.at(data, _evenly(foreign)), new, inputs)
+            if self._differs and data.rewards[foreign].any():
                 message = "The replay buffer's earlier rewards are not this env's, so they are replaced by estimates."
                 warnings.warn(message, stacklevel=2)
         if self._differs:
             from sklearn.ensemble import ExtraTreesRegressor
 
-            new = _evenly(new, _MOST_ROWS)
-            trees = ExtraTreesRegressor(8, random_state=0).fit(self._inputs(new), data.rewards[new])
-            data.replace_first_rewards(in_chunks(lambda rows: trees.predict(self._inputs(rows)), old, 2**17))
+            trees = ExtraTreesRegressor(8, random_state=0).fit(inputs(new), new.rewards)
+            estimates = in_chunks(lambda rows: trees.predict(inputs(RewardTask.at(data, rows))), foreign, _MOST_ROWS)
+            data.replace_first_rewards(estimates)
         return self._differs
 
-    def _is_paid_differently(self, old: np.ndarray, new: np.ndarray) -> bool:
-        """Whether the new transitions disagree with their nearest old ones far more often than other old ones do."""
-        from sklearn.metrics import pairwise_distances_argmin_min
+    def _own(self, transitions: bool = True) -> RewardTask:
+        return RewardTask.at(self.data, _evenly(np.arange(self.data.n_foreign, len(self.data))), transitions)
 
-        rewards, is_known = self.data.rewards, old // _BLOCK % 2 == 0
-        if not rewards[old].any() and np.mean(rewards[new] != 0) > 0.5:
-            return True  # data with no rewards, however far it lies from the env's
-        if is_known.all():
+    def _inputs(self) -> Inputs:
+        """Maps transitions, or mere arrivals, to points that are near each other if they are alike."""
+        whitener = Whitener(self.blueprint.observations)
+        whitener.fit(self.data.states)
+        width, projection = whitener.width, None
+        if width > _MOST_ENTRIES:
+            projection = np.random.default_rng(0).normal(0, _MOST_ENTRIES**-0.5, (width, _MOST_ENTRIES))
+
+        def of_states(states: np.ndarray) -> np.ndarray:
+            return whitener.of_array(states) if projection is None else whitener.of_array(states) @ projection
+
+        def of_task(task: RewardTask) -> np.ndarray:
+            ends = [end for end in (task.previous, task.observations) if end is not None]
+            columns = [in_chunks(of_states, end, 2**22 // width) for end in ends]
+            columns += [] if task.actions is None else [self.blueprint.actions.encode(task.actions)]
+            columns += [] if task.terminated is None else [10.0 * task.terminated]
+            return np.column_stack(columns).astype(np.float32)
+
+        return of_task
+
+
+def _is_paid_differently(old: RewardTask, new: RewardTask, inputs: Inputs) -> bool:
+    if not old.rewards.any() and np.mean(new.rewards != 0) > 0.5:
+        return True  # data with no rewards, however far it lies from the env's
+    points, rewards = (inputs(old), inputs(new)), (old.rewards, new.rewards)
+    tolerance = 0.01 * np.ptp(np.concatenate(rewards))
+    return _repeats_differ(points, rewards, tolerance) or _neighbours_differ(points, rewards, tolerance)
+
+
+def _repeats_differ(points: tuple[np.ndarray, ...], rewards: tuple[np.ndarray, ...], tolerance: float) -> bool:
+    """Whether the same transition is paid differently, where neither side's repeats show any chance in a reward."""
+    groups = np.unique(row_bytes(np.concatenate(points)), return_inverse=True)[1]
+    sides, paid = np.split(groups, [len(rewards[0])]), np.full((2, groups.max() + 1), np.nan)
+    for known, side, own in zip(paid, sides, rewards, strict=True):
+        known[side] = own
+        if (abs(known[side] - own) > tolerance).any():
             return False
-        usual, known = np.median(rewards[old]), _evenly(old[is_known], _MOST_ROWS)
-        inputs = self._inputs(known)
-
-        def compared(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            rows = np.union1d(_evenly(rows, _MOST_PROBES), _evenly(rows[rewards[rows] != usual], _MOST_PROBES))
-            nearest, gaps = pairwise_distances_argmin_min(self._inputs(rows), inputs)
-            return rewards[rows], rewards[known[nearest]], gaps
-
-        controls, probes = compared(old[~is_known]), compared(new)
-        radius = np.median(controls[2]) + 1e-3
-        tolerance = max(
-            2 * np.quantile(abs(controls[0] - controls[1])[controls[2] <= radius], 0.75), 0.01 * np.ptp(rewards)
-        )
-
-        def disagreements(own: np.ndarray, other: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-            telling = (gaps <= radius) & (np.maximum(abs(own - usual), abs(other - usual)) > tolerance)
-            return abs(own - other)[telling] > tolerance
-
-        by_chance, found = disagreements(*controls), disagreements(*probes)
-        return bool(found.sum() >= _LEAST_EVIDENCE and found.mean() > by_chance.sum() / max(len(by_chance), 1) + 0.5)
-
-    def _inputs(self, rows: np.ndarray) -> np.ndarray:
-        data, width = self.data, self._whitener.width
-        projection = np.eye(width, dtype=np.float32) if width <= _MOST_ENTRIES else _projection(width)
-
-        def of_chunk(chunk: np.ndarray) -> np.ndarray:
-            ends = (self._whitener.of_array(end) @ projection for end in data.ends(chunk))
-            actions = self.blueprint.actions.encode(data.actions[chunk])
-            return np.column_stack([*ends, actions, 10 * data.terminated[chunk]]).astype(np.float32)
-
-        return in_chunks(of_chunk, rows, 2**22 // width)
+    repeats = np.bincount(sides[1], minlength=paid.shape[1])
+    return bool(repeats[abs(paid[0] - paid[1]) > tolerance].sum() >= _LEAST_EVIDENCE)
 
 
-def _projection(width: int) -> np.ndarray:
-    return np.random.default_rng(0).standard_normal((width, _MOST_ENTRIES), np.float32) / _MOST_ENTRIES**0.5
+def _neighbours_differ(points: tuple[np.ndarray, ...], rewards: tuple[np.ndarray, ...], tolerance: float) -> bool:
+    """Whether, in several places where the two sides mingle, all that one is paid is far from all that the other is."""
+    from sklearn.neighbors import NearestNeighbors
+
+    if min(map(len, rewards)) <= _NEIGHBOURS:
+        return False
+    old, new = (NearestNeighbors(n_neighbors=_NEIGHBOURS, algorithm="brute").fit(side) for side in points)
+    probes = points[1][np.argsort(rewards[1], kind="stable")[:: 1 + len(rewards[1]) // _MOST_PROBES]]
+    gaps, near = old.kneighbors(probes)
+    mingles = gaps[:, 0] <= old.kneighbors(points[0][near[:, 0]])[0][:, -1]
+    theirs, ours = rewards[0][near], rewards[1][new.kneighbors(probes)[1]]
+    apart = np.maximum(ours.min(1) - theirs.max(1), theirs.min(1) - ours.max(1))
+    differs = mingles & (apart > tolerance + np.ptp(theirs, axis=1) + np.ptp(ours, axis=1))
+    return len(np.unique(near[differs, 0])) >= _LEAST_EVIDENCE
 
 
-def _evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    return rows[:: 1 + len(rows) // most]
+def _evenly(rows: np.ndarray) -> np.ndarray:
+    return rows[:: 1 + len(rows) // _MOST_ROWS]

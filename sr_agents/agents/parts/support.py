@@ -73,6 +73,10 @@ class Support:
         gaps[~np.isin(self.regions_of(self._states), departed[cut_off[departed]])] = np.inf
         return Verdict(goal, concerns, cut_off, self._states[[gaps.argmin()]])
 
+    @property
+    def is_finite(self) -> bool:
+        return self._known is not None
+
     def completed(self, task: RewardTask) -> RewardTask:
         """A user's labels, with 0 for the states that they say nothing about. Networks would extrapolate instead."""
         samples = replace(self.samples, previous=None, actions=None)
@@ -81,7 +85,7 @@ class Support:
             counted |= best & ~(counted & best).any()  # they go to the nearest states that the data has
             paid = group_means(self.regions_of(task.observations), task.rewards, counted, np.zeros(len(self._states)))
             return replace(samples, rewards=paid[self._known.find(samples.observations)])
-        if np.ptp(task.rewards) == 0:
+        if np.ptp(task.rewards) == 0 and task.rewards[0] > 0 and len(task.rewards) < _FEWEST_SPREAD:
             return task  # the agents take these as the states that pay
         n, states = min(len(task.rewards), _MOST_LABELS), self._states
         labels = np.unique(np.r_[np.linspace(0, len(task.rewards) - 1, n).astype(int), task.rewards.argmax()])

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
+from sr_agents.agents.parts.actor_critic.exploration import NoisyExplorer, is_body
+from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.learner import SFLearner
 from sr_agents.agents.sf.policy import SFPolicy
@@ -21,12 +23,25 @@ class SF(Agent):
     """
 
     settings_class = SFSettings
+    explorer_class = NoisyExplorer
     takes_transition_rewards = True
     policy: SFPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
+        if is_body(blueprint):
+            self.settings.settle(tau=0.04, learning_starts=1000, exploration_initial_eps=0.0, exploration_final_eps=0.0)
+        self.settings.settle(tau=0.06, learning_starts=500, exploration_initial_eps=0.3, exploration_final_eps=0.02)
         policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, SFLearner(policy, self.settings)
+
+    def _take_parameters(self, parameters: dict[str, Any], exact_match: bool) -> None:
+        weights, settings = parameters.get("policy", {}), self.settings
+        shape = {name: weights[key].item() for name in CRITIC_SHAPE if (key := f"tables.{name}") in weights}
+        changed = [name for name, value in shape.items() if getattr(settings, name) != value]
+        if changed and set(changed) <= set(settings.left_to_data) and self.samples is None:
+            vars(settings).update(shape)
+            self._rebuild()
+        super()._take_parameters(parameters, exact_match)
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""

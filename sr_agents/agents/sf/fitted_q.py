@@ -7,10 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.sf.universal import action_terms, best_actions, evaluate, n_action_terms
+from sr_agents.common.compiling import kernel
 from sr_agents.data.codec import ActionCodec
 from sr_agents.tasks.task import RewardTask
 
@@ -19,6 +21,7 @@ _MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
 _RIDGES, _FINITE_RIDGES = (1e-5, 1e-4), (1e-8, 1e-8)
 #: How many standard errors a backup takes off, so that a maximum does not chase the fit's errors (Jin et al. 2021).
 _CAUTION = 3.0
+_CHUNK = 1024
 
 
 class FittedQIteration:
@@ -39,71 +42,96 @@ class FittedQIteration:
         #: Which of the samples are fitted, and the observations that they arrive in.
         self.rows = rows = real[np.linspace(0, len(real) - 1, min(len(real), _MAX_TRANSITIONS)).astype(int)]
         self.arrivals = samples.observations[rows]
-        ends = (samples.previous[rows], self.arrivals)
-        self._here, self._there = (_exact(torch.from_numpy(self.basis(states))) for states in ends)
+        self._here, self._there = (self.basis(states) for states in (samples.previous[rows], self.arrivals))
+        # Normal equations lose half their digits. Only where the ridge is large do the sweeps get by on float32.
+        self._dtype = np.float64 if finite else np.float32
+        self._here, self._there = (np.ascontiguousarray(end, self._dtype) for end in (self._here, self._there))
         self._terms = self._terms_of(codec.encode(samples.actions[rows]))
-        self._shares = torch.tensor(samples.weights[rows] / samples.weights[rows].sum())
-        self._discounts = torch.tensor(gamma * (1 - samples.terminated[rows].astype(float)))
-        inputs = self._inputs(self._here, self._terms)
+        self._shares = samples.weights[rows] / samples.weights[rows].sum()
+        self._discounts = gamma * (1 - samples.terminated[rows].astype(float))
         shared, rest = _FINITE_RIDGES if finite else _RIDGES
-        ridges = torch.tensor([shared] + [rest] * n_action_terms(codec)).repeat_interleave(self._here.shape[1])
-        self._gram = inputs.T * self._shares @ inputs + ridges.diag()
-        self._inverse = torch.linalg.inv(self._gram)
+        self._ridges = np.repeat([shared] + [rest] * n_action_terms(codec), self._here.shape[1])
+        self._gram = np.diag(self._ridges)
+        for chunk in np.array_split(np.arange(len(rows)), 1 + len(rows) // _CHUNK):
+            inputs = _inputs(self._here[chunk], self._terms[chunk] * np.sqrt(self._shares[chunk, None]))
+            self._gram += inputs.T @ inputs
+        self._inverse = linalg.inv(self._gram, assume_a="pos", check_finite=False)
         self._covariances = None if finite else self._coefficient_covariances()
 
     def basis(self, observations: np.ndarray) -> np.ndarray:
         constant = np.ones((len(observations), 1), np.float32)
         return np.concatenate([self._hidden(observations)[:, 1 - self._size :], constant], 1)
 
-    def improve(self, rewards: np.ndarray, values: Tensor, n_sweeps: int) -> Tensor:
+    def improve(self, rewards: np.ndarray, values: np.ndarray, n_sweeps: int) -> np.ndarray:
         """Fitted Q-iteration (Ernst et al. 2005) for `rewards`, from first estimates of the `values` of `arrivals`."""
         # No true value lies outside these bounds, and within them the iteration cannot run away.
-        extremes = np.outer(
-            [rewards.min(), rewards.max()], [1 / (1 - self._gamma), 1 / (1 - self._discounts.min().item())]
-        )
-        device, paid, values = values.device, torch.tensor(rewards), _exact(values)
+        extremes = np.outer([rewards.min(), rewards.max()], [1 / (1 - self._gamma), 1 / (1 - self._discounts.min())])
+        weighted = np.ascontiguousarray(self._terms.T * self._shares, self._dtype)
         for _ in range(n_sweeps):
-            returns = paid + self._discounts * values.clamp(extremes.min(), extremes.max())
-            moments = (self._terms.T * (self._shares * returns)) @ self._here
-            result = (self._inverse @ moments.flatten()).view_as(moments).T
-            errors = (self._here @ result * self._terms).sum(1) - returns
-            residual = (self._shares @ errors.square()).sqrt()
-            values = self._best_values(self._there @ result, _CAUTION * residual)
-        return result.float().to(device)
+            returns = rewards + self._discounts * values.clip(extremes.min(), extremes.max())
+            moments = (weighted * returns.astype(self._dtype) @ self._here).ravel()
+            solution = self._inverse @ moments
+            # The fit's squared error follows from the normal equations, with no pass over the rows.
+            error = self._shares @ returns**2 - solution @ (moments + self._ridges * solution)
+            result = solution.reshape(len(weighted), -1).T
+            values = self._best_values(self._there @ result.astype(self._dtype), _CAUTION * max(error, 0) ** 0.5)
+        return result.astype(np.float32)
 
     def successors(self, features: Tensor, next_actions: np.ndarray) -> Tensor:
         """Least-squares TD (Bradtke and Barto 1996): the sums of `features` (n, d), if `next_actions` are taken."""
-        ahead = self._inputs(self._there * self._discounts[:, None], self._terms_of(next_actions))
-        weighted = self._inputs(self._here, self._terms).T * self._shares
-        result = torch.linalg.solve(self._gram - weighted @ ahead, weighted @ _exact(features))
-        return result.float().to(features.device).unflatten(0, (self._terms.shape[1], -1)).transpose(0, 1)
+        ahead = _inputs(self._there, self._terms_of(next_actions) * self._discounts[:, None])
+        weighted = _inputs(self._here, self._terms * self._shares[:, None]).T
+        result = np.linalg.solve(self._gram - weighted @ ahead, weighted @ features.numpy(force=True))
+        return features.new_tensor(result).unflatten(0, (self._terms.shape[1], -1)).transpose(0, 1)
 
-    def _best_values(self, coefficients: Tensor, caution: Tensor) -> Tensor:
-        best = best_actions(coefficients, self._codec)
+    def _best_values(self, coefficients: np.ndarray, caution: float) -> np.ndarray:
+        codec, columns = self._codec, torch.from_numpy(coefficients.T.copy()).T  # long columns make quick sums
         if self._covariances is None:
-            return evaluate(coefficients, best, self._codec)
-        if self._codec.discrete:
-            terms = self._terms_of(np.arange(self._codec.size)).expand(len(best), -1, -1)
+            return evaluate(columns, best_actions(columns, codec), codec).numpy()
+        if codec.discrete:
+            terms = self._terms_of(np.arange(codec.size)).astype(np.float32)[..., None]
+            terms = np.broadcast_to(terms, (*terms.shape[:2], len(columns))).copy()
         else:
-            candidates = torch.stack([best, best.sign(), -best.sign(), 0 * best], 1)
-            terms = self._terms_of(candidates.flatten(0, 1).numpy()).unflatten(0, candidates.shape[:2])
-        errors = (terms @ self._covariances * terms).sum(2).clamp(min=0).sqrt()
-        return ((terms * coefficients[:, None]).sum(2) - caution * errors).amax(1)
+            best = best_actions(columns, codec).numpy().T
+            candidates = np.stack([best, np.sign(best), -np.sign(best), 0 * best])
+            terms = np.concatenate([np.ones_like(candidates[:, :1]), candidates, candidates**2], 1)
+        return _cautious_maximum(terms, columns.numpy().T, self._covariances, np.float32(caution))
 
-    def _coefficient_covariances(self) -> Tensor:
-        """(n, 1 + terms, 1 + terms): how uncertain each arrival's coefficients are, for residuals of variance 1."""
-        n, size = self._there.shape
-        rows = [(self._there @ block).view(n, -1, size) @ self._there[..., None] for block in self._inverse.split(size)]
-        return torch.cat(rows, 2) / n
+    def _coefficient_covariances(self) -> np.ndarray:
+        """The upper half of (1 + terms, 1 + terms, n): each arrival's uncertainty, for residuals of variance 1."""
+        (n, size), n_terms = self._there.shape, self._terms.shape[1]
+        covariances, inverse = np.zeros((n_terms, n_terms, n), np.float32), (self._inverse / n).astype(np.float32)
+        for row, block in enumerate(np.split(inverse, n_terms)):
+            for start in range(0, n, _CHUNK):
+                there = self._there[start : start + _CHUNK]
+                halves = (there @ block[:, row * size :]).reshape(len(there), -1, size)
+                covariances[row, row:, start : start + _CHUNK] = np.vecdot(halves, there[:, None]).T
+        return covariances
 
-    def _terms_of(self, actions: np.ndarray) -> Tensor:
-        return functional.pad(action_terms(torch.tensor(actions), self._codec), (1, 0), value=1.0).double()
-
-    @staticmethod
-    def _inputs(basis: Tensor, terms: Tensor) -> Tensor:
-        return (terms[:, :, None] * basis[:, None]).flatten(1)
+    def _terms_of(self, actions: np.ndarray) -> np.ndarray:
+        return functional.pad(action_terms(torch.tensor(actions), self._codec), (1, 0), value=1.0).double().numpy()
 
 
-def _exact(values: Tensor) -> Tensor:
-    # Normal equations lose half their digits, so they need float64, which not every device has.
-    return values.cpu().double()
+def _inputs(basis: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    return (terms[:, :, None] * basis[:, None]).reshape(len(basis), -1)
+
+
+@kernel(fastmath=True)
+def _cautious_maximum(
+    terms: np.ndarray, coefficients: np.ndarray, covariances: np.ndarray, caution: float
+) -> np.ndarray:
+    """The best candidate's value, less `caution` standard errors. `terms` is (candidates, 1 + terms, n)."""
+    n = terms.shape[2]
+    best = np.full(n, -1e30, np.float32)
+    for candidate in terms:
+        value, variance = np.zeros(n, np.float32), np.zeros(n, np.float32)
+        for i, first in enumerate(candidate):
+            for row in range(n):
+                value[row] += first[row] * coefficients[i, row]
+            for j in range(i, len(candidate)):
+                count, second, covariance = np.float32(1 + (j > i)), candidate[j], covariances[i, j]
+                for row in range(n):
+                    variance[row] += count * first[row] * second[row] * covariance[row]
+        for row in range(n):
+            best[row] = max(best[row], value[row] - caution * np.sqrt(max(variance[row], np.float32(0))))
+    return best

@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sr_agents.agents.parts.actor_critic.networks import ActorCritic
+from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
 from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
 from sr_agents.agents.policy import Blueprint, Rng
+from sr_agents.agents.settings import AUTO
 from sr_agents.agents.sf.features import Features
 from sr_agents.agents.sf.fitted_q import FittedQIteration
-from sr_agents.agents.sf.networks import ActorCritic
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.universal import UniversalSF, best_actions, evaluate
@@ -47,6 +49,15 @@ class SFPolicy(PlanPerGoal[Solution]):
         self.actor_critic = ActorCritic(self.encoder.width, blueprint.actions, settings)
         self._fitted_q: FittedQIteration | None = None
 
+    def tables(self) -> dict[str, np.ndarray]:
+        """The choices that the weights were trained for, so that they go wherever the weights do."""
+        chosen = {name: getattr(self.settings, name) for name in ("gamma", *CRITIC_SHAPE)}
+        return {name: np.array(value) for name, value in chosen.items() if value != AUTO}
+
+    def set_tables(self, tables: dict[str, np.ndarray]) -> None:
+        if "gamma" in tables:
+            self.settings.choose("gamma", tables["gamma"].item())
+
     def forget_plans(self) -> None:
         super().forget_plans()
         vars(self)["_fitted_q"] = None  # after every update, so it skips the checks of torch's `__setattr__`
@@ -69,6 +80,8 @@ class SFPolicy(PlanPerGoal[Solution]):
         return [replace(self._solve(reward, samples, True), shift=shift)]
 
     def act(self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
+        if plan[0].factors is None:
+            return self.actor_critic.act(self.encoder.of_array(observations), self.run, rng)
         actions = by_plan(self._best_actions, plan, observations)
         if rng is None or self.blueprint.actions.discrete:
             return actions
@@ -109,7 +122,7 @@ class SFPolicy(PlanPerGoal[Solution]):
                 peak = features.of_goals(reward.task.observations[[reward.task.rewards.argmax()]])
                 rewards[int((features.of_goals(fitted_q.arrivals) @ peak.T).argmax())] = reward.task.rewards.max()
             values = self._q_values(solution, fitted_q.arrivals).reshape(len(rewards), -1).max(1)
-            solution.fitted = fitted_q.improve(rewards, self.tensor(values), self.settings.n_sweeps).numpy(force=True)
+            solution.fitted = fitted_q.improve(rewards, values, self.settings.n_sweeps)
         return solution
 
     def _fitted_q_of(self, samples: RewardTask) -> FittedQIteration:
@@ -135,8 +148,7 @@ class SFPolicy(PlanPerGoal[Solution]):
     def _best_actions(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
-            encoded = self.encoder.of_array(observations)
-            return self.actor_critic.forward(encoded, lambda *given: torch.from_numpy(self.run(*given))).numpy()
+            return self.actor_critic.act(self.encoder.of_array(observations), self.run, None)
         actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
         if coefficients.shape[2] > 1:
             actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
@@ -145,11 +157,7 @@ class SFPolicy(PlanPerGoal[Solution]):
     def _q_values(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
-            encoded = self.encoder(self.tensor(observations))
-            values = self.actor_critic.critic(encoded, None if codec.discrete else self.actor_critic(encoded))[..., 0]
-            if codec.discrete:
-                values = values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight)
-            return (values * self.features.reward_scale).numpy(force=True)
+            return self.actor_critic.q_values(self.encoder(self.tensor(observations))).numpy(force=True)
         coefficients = self._coefficients(solution, observations)
         if codec.discrete:
             values = _for_each_action(coefficients).amax(2)

@@ -13,12 +13,12 @@ from sr_agents.agents.base import Agent
 from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.policy import Blueprint, Policy, Rng
 from sr_agents.agents.sf.features import Features
-from sr_agents.agents.sf.networks import Critic
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SuccessorSettings
 from sr_agents.data.batches import Sampler, Transitions, to_array
 from sr_agents.data.dataset import Dataset
 from sr_agents.losses import td_loss
+from sr_agents.networks.critics import Critic
 from sr_agents.networks.optimizer import Descent
 from sr_agents.networks.targets import StatisticsSchedule, TargetNetwork
 from sr_agents.tasks.task import RewardTask
@@ -44,7 +44,11 @@ class RouterPolicy(Policy[Tensor]):
         self.settings, self.features = settings, Features(blueprint, settings)
         self.n_policies = len(settings.policies)
         self.critic = Critic(
-            self.features.encoder.width + self.n_policies, self.features.size, blueprint.actions, settings
+            self.features.encoder.width + self.n_policies,
+            self.features.size,
+            blueprint.actions,
+            settings.net_arch,
+            settings.activation,
         )
 
     def proposals(self, observations: np.ndarray) -> np.ndarray:

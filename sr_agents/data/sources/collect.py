@@ -8,15 +8,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
 from sr_agents.common.files import MAX_ARCHIVE_BYTES
 from sr_agents.common.limits import step_count, whole_number
 from sr_agents.common.names import make_env
 from sr_agents.data.buffer import Buffer
-from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.codec import ActionCodec, ObservationCodec, as_stored
 from sr_agents.data.collector import Collector, reached_goal, require_single_env, state_rewards
 from sr_agents.data.episodes import Episodes
+from sr_agents.data.normalization import DRIFTING, DRIFTING_UNITS
 
 #: Maps observations and episode-start flags to actions.
 Behaviour = Callable[[Any, np.ndarray], Any]
@@ -34,6 +36,8 @@ def collect[Kind: Buffer](kind: type[Kind], env: Any, n_steps: int, policy: Any,
             return collect(kind, made, n_steps, policy, seed)
     if not isinstance(env, VecEnv):
         require_single_env(env)
+        if any(is_wrapped(env, kind) for kind in DRIFTING) and env.get_wrapper_attr("update_running_mean"):
+            raise ValueError(DRIFTING_UNITS)
     if (size := n_steps * (ObservationCodec(env.observation_space).layout.itemsize + _STEP_BYTES)) > MAX_ARCHIVE_BYTES:
         raise ValueError(
             f"{n_steps:,} steps take {size >> 30:,} GiB, past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB; take fewer."
@@ -86,6 +90,8 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
         lengths[-1] += 1
         ended = terminated or truncated
     stacked = {key: [state[key] for state in states] for key in states[0]} if isinstance(states[0], dict) else states
+    if env.observation_space.dtype == np.float64:
+        as_stored(states[:1000])  # for its warning of rounding
     columns = (
         codec.encode(stacked, "env's observation")[0],
         action_codec.field.encode(actions, "policy's action")[0],

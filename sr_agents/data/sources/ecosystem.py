@@ -87,11 +87,15 @@ def replay_buffer_episodes(buffer: Any, terminals_mean: str | None) -> Episodes:
 def _reached_goals(arrivals: dict[str, np.ndarray], rewards: np.ndarray, terminated: np.ndarray) -> np.ndarray:
     """Which terminations of a goal env were successes. Those end one goal's episode; a failure would end any.
 
-    A success is nearer its goal than any step that went on, or pays more than any and is nearer than most.
+    A success is nearer its goal than any step that went on, or pays more than any and is nearer than most. If most
+    of the rest are in the nearest tenth, success takes more than nearness, and those all count.
     """
     gaps = np.subtract(arrivals["achieved_goal"], arrivals["desired_goal"], dtype=float).reshape(len(rewards), -1)
     gaps, going_on = np.linalg.norm(gaps, axis=1), ~terminated
     if not going_on.any():
         return gaps == 0
     pays_most = (rewards > rewards[going_on].max()) & (gaps <= np.median(gaps[going_on]))
-    return pays_most | (gaps < gaps[going_on].min())
+    is_near = gaps <= np.quantile(gaps[going_on], 0.1)
+    is_clear = pays_most | (gaps < gaps[going_on].min())
+    unclear = terminated & ~is_clear
+    return is_clear | is_near & (2 * (is_near & unclear).sum() > unclear.sum())

@@ -61,7 +61,9 @@ def interpret(arrays: Mapping[str, Any], terminals_mean: str | None) -> Episodes
     keys = {name: name for name in ("observations", "actions") if name in arrays} | under_our_names(arrays)
     marks_ends = keys.keys() - {"observations", "actions", "rewards", "next_observations"}
     _require(arrays, ("observations", "actions") if marks_ends else ("observations", "actions", "terminals"))
-    columns = {name: _column(arrays, key) for name, key in keys.items()}
+    columns = {name: _column(arrays, key) for name, key in keys.items() if name != "episode"}
+    if "episode" in keys:  # ids may be text, or times that float32 would merge
+        columns["episode"] = np.unique(arrays[keys["episode"]], return_inverse=True)[1]
     lengths = {keys[name]: len(values) for name, values in columns.items()}
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The arrays differ in length: {lengths}; each needs one row for each step.")

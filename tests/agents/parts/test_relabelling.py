@@ -39,3 +39,23 @@ def test_the_same_envs_rewards_are_left_alone(env):
     data = Dataset.collect(env, 1500, seed=0)
     buffer = build("SF", env, train_freq=100).learn_offline(data, 4).learn(1100).replay_buffer
     np.testing.assert_array_equal(buffer.rewards[:1500], data.rewards)
+
+
+def test_a_bonus_that_moves_is_noticed_beside_a_cost_that_stays():
+    def room(bonus_at):
+        return Room(pay=lambda place: 10.0 * (np.abs(place - bonus_at).max() < 0.5) - place[0] / 4)
+
+    model = build("ChainSwitch", room(1), train_freq=100).learn_offline(Dataset.collect(room(3), 10_000, seed=0), 100)
+    with pytest.warns(UserWarning, match="earlier rewards are not this env's"):
+        buffer = model.learn(2100).replay_buffer
+    assert np.mean(buffer.rewards[np.abs(buffer.next_observations - 3).max(1) < 0.5] > 5) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:.*(another env|smaller than the data)")
+@every_deep_agent
+def test_a_loaded_model_drops_the_rewards_of_its_old_env(name, tmp_path):
+    model = build(name, corridor(0)).learn_offline(Dataset.collect(corridor(0), 2000, seed=0), 4)
+    model.save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="saved model's rewards are not this env's"):
+        samples = type(model).load(tmp_path / "model", corridor(4)).learn(600).samples
+    np.testing.assert_array_equal(samples.rewards, (samples.observations == 4) & (samples.weights > 0))

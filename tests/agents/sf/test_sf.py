@@ -10,6 +10,7 @@ import torch
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import NatureCNN
 
 from sr_agents import SF, Dataset, Router
@@ -123,24 +124,29 @@ def test_the_arguments_of_dqn_and_sac_scripts_take_effect():
     sizes = {"policy_kwargs": {"net_arch": {"pi": [5], "qf": [6]}}}
     model = SF("MlpPolicy", env, train_freq=(2, "episode"), gradient_steps=-1, **SMALL | sizes, **arguments).learn(35)
     assert model.tau == 1.0 and model.replay_buffer.size() == 35
-    actor_critic, target = model.policy.actor_critic, model.learner.critic_target
-    assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 6)
-    assert target.n_updates == 20 and not torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
+    actor_critic, target = model.policy.actor_critic, model.learner.reward.target
+    assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 2 * 6)
+    assert target.n_updates == 20
+    assert not torch.equal(target.network.layers[0].weight, actor_critic.critic.layers[0].weight)
     model.train_freq = (1, "step")
     model.learn(7, reset_num_timesteps=False)
-    assert target.n_updates == 42 and torch.equal(target.network.layers[0].bias, actor_critic.critic.layers[0].bias)
+    assert target.n_updates == 42
+    assert torch.equal(target.network.layers[0].weight, actor_critic.critic.layers[0].weight)
 
 
 @pytest.mark.parametrize("n_envs", [1, 4])
 def test_each_transition_gets_as_many_updates_with_any_number_of_envs(n_envs):
     model = SF("MlpPolicy", make_vec_env("CartPole-v1", n_envs), learning_starts=0, **SMALL).learn(64)
-    assert (model.learner.critic_target.n_updates, model.learner.universal_target.n_updates) == (16, 2)
+    assert (model.learner.reward.target.n_updates, model.learner.universal_target.n_updates) == (16, 2)
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"ent_coef": "auto"}, "ent_coef has no meaning for SF"),
+        ({"ent_coef": "automatic"}, "ent_coef must be"),
+        ({"ent_coef": -1}, "ent_coef must be"),
+        ({"action_noise": 0.1}, "action_noise must be"),
+        ({"action_noise": NormalActionNoise(np.zeros(1), np.ones(1))}, "action_noise is for Box"),
         ({"use_sde": True}, "use_sde has no meaning for SF"),
         ({"train_freq": (1, "epoch")}, "train_freq must be"),
         ({"tau": 0}, "tau must be"),

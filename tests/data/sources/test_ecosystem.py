@@ -123,3 +123,10 @@ def test_text_in_a_minari_observation_is_left_out(tmp_path, monkeypatch):
         minari.create_dataset_from_buffers("t-v0", [episode], observation_space=space, action_space=space["heading"])
     with pytest.warns(UserWarning, match="'mission' is left out"):
         assert Dataset.from_minari("t-v0").next_observations["heading"].tolist() == [0, 1]
+
+
+def test_successes_that_take_more_than_nearness_are_not_terminal():
+    room = Room(goal_view, ends=lambda place: np.abs(place - CORNER).max() < 0.7)
+    sac = SAC("MultiInputPolicy", room, learning_starts=4000, buffer_size=4000, seed=0).learn(3000)
+    assert (sac.replay_buffer.dones > sac.replay_buffer.timeouts).sum() > 10
+    assert not Dataset.from_replay_buffer(sac.replay_buffer).terminated.any()

@@ -23,11 +23,14 @@ def transitions(data):
     [
         {"Rewards": REWARDS, "Terminated": FELL, "Truncated": CUT},
         {"r": REWARDS, "terminateds": FELL, "time_outs": CUT},
-        {"rew": REWARDS, "is_terminal": FELL, "is_last": FELL | CUT},
+        {"rew": REWARDS, "is_terminal": FELL, "d": FELL | CUT},
         {"reward": REWARDS, "terminals": FELL, "dones": FELL | CUT},
         {"reward": REWARDS, "done": FELL | CUT, "truncateds": CUT},
         {"reward": REWARDS, "terminals": FELL, "episode_starts": np.roll(FELL | CUT, 1)},
         {"reward": REWARDS, "terminated": FELL, "episode_id": np.repeat([7, 3, 5], [3, 2, 4])},
+        {"rwd": REWARDS, "terminated": FELL, "ep_id": np.repeat([1.7e9, 1.7e9 + 1, 1.7e9 + 2], [3, 2, 4])},
+        {"r_t": REWARDS, "terminated": FELL, "rollout_id": np.repeat(["b", "a", "c"], [3, 2, 4]), "episodes": 3},
+        {"reward": REWARDS, "terminals": FELL, "infos/TimeLimit.truncated": CUT, "masks": np.ones((9, 4))},
         {"reward": REWARDS, "masks": 1.0 - FELL, "dones": FELL | CUT},
         {"reward": REWARDS, "terminals": FELL, "timeouts": CUT, "end_effector": REWARDS / 7, "qpos": REWARDS},
     ],
@@ -37,7 +40,20 @@ def test_other_names_give_the_same_transitions(arrays):
     assert transitions(Dataset.from_arrays(**LOG, **arrays)) == TRANSITIONS
 
 
-@pytest.mark.parametrize("key", ["reward_ctrl", "not_done", "episode_returns", "discounts", "was_reset", "r"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        "reward_ctrl",
+        "notdone",
+        "episode_returns",
+        "discounts",
+        "was_reset",
+        "r",
+        "is_last",
+        "game_over",
+        "path_lengths",
+    ],
+)
 def test_a_name_that_only_suggests_ends_or_rewards_is_refused(key):
     with pytest.raises(ValueError, match=f"'{key}'"):
         Dataset.from_arrays(**LOG, rewards=REWARDS, terminals=FELL, timeouts=CUT, **{key: 1 - FELL})

@@ -15,7 +15,7 @@ from sr_agents.agents.learner import Metrics, Phase
 from sr_agents.agents.parts.low_level import SteeringBatch
 from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
-from sr_agents.networks.optimizer import Descent
+from sr_agents.networks.optimizer import Descent, fast_products
 
 _HIGH_LEVEL_UPDATES, _FINITE_LOW_LEVEL_UPDATES = 500, 400
 #: A step into a trap counts as a delay of at most this many TD steps, since a policy can choose not to take it.
@@ -34,10 +34,6 @@ class CellSwitchLearner(CellLearner):
         super().__init__(policy)
         self.descents["steering"] = Descent([*policy.encoder.parameters(), *policy.low_level.parameters()])
         self._low_level_updates = _FINITE_LOW_LEVEL_UPDATES
-        abilities = torch.cpu.get_capabilities()
-        self._in_bfloat16 = policy.blueprint.device.type == "cpu" and any(
-            map(abilities.get, ("avx512_bf16", "amx_bf16"))
-        )
 
     @property
     def phases(self) -> Sequence[Phase]:
@@ -96,7 +92,7 @@ class CellSwitchLearner(CellLearner):
         policy, temperature = self.policy, self.settings.low_temperature
         if isinstance(batch, SteeringBatch):
             policy.trained_guidance = 1.0 if policy.low_level.discrete else 1 + self.settings.guidance
-            with torch.autocast("cpu", enabled=self._in_bfloat16):
+            with fast_products(self.policy.blueprint.device):
                 loss, _ = policy.steering_loss(batch, temperature, policy.trained_guidance)
             return {"low_level_loss": self.descents["steering"].step(loss)}
         advantage = policy.measure.times(batch.start) - self.td_targets(batch)

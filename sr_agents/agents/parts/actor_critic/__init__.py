@@ -1,0 +1,1 @@
+"""The soft actor-critic that learns any single reward."""

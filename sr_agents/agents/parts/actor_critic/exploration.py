@@ -1,0 +1,45 @@
+"""How the actor-critic explores."""
+
+from functools import cached_property
+
+import numpy as np
+from stable_baselines3.common.noise import VectorizedActionNoise
+
+from sr_agents.agents.parts.actor_critic.settings import ActorCriticSettings
+from sr_agents.agents.parts.exploration import Explorer, is_coverable
+from sr_agents.agents.policy import Blueprint
+from sr_agents.data.collector import Collector
+
+
+def is_body(blueprint: Blueprint) -> bool:
+    """Box actions and many real numbers. A held random action would topple it, so the policy's own noise explores."""
+    return not blueprint.actions.discrete and not is_coverable(blueprint)
+
+
+class NoisyExplorer(Explorer):
+    """The usual exploration, with SB3's `action_noise` on top."""
+
+    settings: ActorCriticSettings
+    _noise: VectorizedActionNoise | None = None
+
+    @cached_property
+    def _is_body(self) -> bool:
+        return is_body(self.policy.blueprint)
+
+    def act(self, collector: Collector, progress: float) -> np.ndarray:
+        if self._has_task and self._is_body:
+            self._longest_hold = 1
+        actions, noise = super().act(collector, progress), self.settings.action_noise
+        if noise is None:
+            return actions
+        if self._noise is None:
+            base = noise.base_noise if isinstance(noise, VectorizedActionNoise) else noise
+            self._noise = VectorizedActionNoise(base, len(actions))
+        self._noise.reset(collector.starts.nonzero()[0])
+        # SB3's noise draws from NumPy's global generator, which a seeded model neither follows nor disturbs.
+        theirs = np.random.get_bit_generator()
+        np.random.set_bit_generator(self.rng.bit_generator)
+        try:
+            return (actions + self._noise().reshape(len(actions), -1)).clip(-1, 1).astype(np.float32)
+        finally:
+            np.random.set_bit_generator(theirs)

@@ -1,0 +1,59 @@
+"""The actor-critic's hyperparameters."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, FiniteFloat, InstanceOf, NonNegativeFloat, PositiveInt, StringConstraints
+from stable_baselines3.common.noise import ActionNoise
+
+from sr_agents.agents.settings import AUTO, DeepSettings, Flag
+
+CRITIC_SHAPE = ("n_critics", "n_atoms", "batch_norm")
+
+
+@dataclass
+class CriticSettings(DeepSettings):
+    """For any agent that trains a critic by temporal differences."""
+
+    batch_size: Annotated[int, Field(ge=2)] = 128
+    #: Target networks move a share `tau` of the way to the trained ones, every `target_update_interval` updates.
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.03
+    target_update_interval: PositiveInt = 1
+    #: A critic's gradient is clipped to this length.
+    max_grad_norm: Annotated[float | None, Field(gt=0)] = None
+
+    default_net_arch: ClassVar[tuple[int, ...]] = (128, 128)
+
+    @property
+    def net_arch(self) -> list[int]:
+        return self.widths("qf")
+
+    def widths(self, part: str) -> list[int]:
+        """As in SAC, `net_arch` may be `dict(pi=..., qf=...)`: the actor's layers, and those of every other network."""
+        widths: Any = super().net_arch
+        return widths[part] if isinstance(widths, dict) and set(widths) == {"pi", "qf"} else widths
+
+
+@dataclass
+class ActorCriticSettings(CriticSettings):
+    #: How many critics there are, how many atoms each one's distribution of returns has (1: just its mean), and
+    #: whether they normalise over the batch, in place of the layer.
+    n_critics: PositiveInt = AUTO
+    n_atoms: PositiveInt = AUTO
+    batch_norm: Flag = AUTO
+    #: As in SAC: what entropy is worth in the reward's units, or "auto" to learn that, or "auto_0.1" to start at 0.1.
+    ent_coef: Annotated[
+        Annotated[FiniteFloat, Field(ge=0)]
+        | Annotated[str, StringConstraints(pattern=r"^auto_[0-9.]*[1-9][0-9.e-]*$")],
+        Field(),
+    ] = AUTO
+    #: The entropy that a learned `ent_coef` aims for.
+    target_entropy: Annotated[FiniteFloat, Field()] = AUTO
+    #: As in SAC: added to Box actions, scaled to [-1, 1], while learning online.
+    action_noise: Annotated[InstanceOf[ActionNoise] | None, Field()] = None
+    #: The length of returns. "auto" is 1, or for Discrete actions online, 5 down to 2.
+    n_steps: PositiveInt = AUTO
+    #: Discrete actions: the critic learns the gaps between actions `1 / (1 - this)` times enlarged.
+    gap_weight: Annotated[float, Field(ge=0, le=0.99)] = 0.5
+    #: Offline, with Box actions: how strongly the actor keeps to the data's actions.
+    bc_weight: NonNegativeFloat = 0.0
