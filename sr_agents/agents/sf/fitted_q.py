@@ -74,7 +74,9 @@ class FittedQIteration:
             # The fit's squared error follows from the normal equations, with no pass over the rows.
             error = self._shares @ returns**2 - solution @ (moments + self._ridges * solution)
             result = solution.reshape(len(weighted), -1).T
-            values = self._best_values(self._there @ result.astype(self._dtype), _CAUTION * max(error, 0) ** 0.5)
+            values = self._best_values(
+                self._there @ result.astype(self._dtype, order="F"), _CAUTION * max(error, 0) ** 0.5
+            )
         return result.astype(np.float32)
 
     def successors(self, features: Tensor, next_actions: np.ndarray) -> Tensor:
@@ -92,7 +94,7 @@ class FittedQIteration:
             terms = self._terms_of(np.arange(codec.size)).astype(np.float32)[..., None]
             terms = np.broadcast_to(terms, (*terms.shape[:2], len(columns))).copy()
         else:
-            best = best_actions(columns, codec).numpy().T
+            best = np.ascontiguousarray(best_actions(columns, codec).numpy().T)
             candidates = np.stack([best, np.sign(best), -np.sign(best), 0 * best])
             terms = np.concatenate([np.ones_like(candidates[:, :1]), candidates, candidates**2], 1)
         return _cautious_maximum(terms, columns.numpy().T, self._covariances, np.float32(caution))
@@ -123,13 +125,14 @@ def _cautious_maximum(
     """The best candidate's value, less `caution` standard errors. `terms` is (candidates, 1 + terms, n)."""
     n = terms.shape[2]
     best = np.full(n, -1e30, np.float32)
-    for candidate in terms:
+    for candidate in range(len(terms)):  # iterating over the array itself would hide that its rows are contiguous
         value, variance = np.zeros(n, np.float32), np.zeros(n, np.float32)
-        for i, first in enumerate(candidate):
+        for i in range(terms.shape[1]):
+            first, coefficient = terms[candidate, i], coefficients[i]
             for row in range(n):
-                value[row] += first[row] * coefficients[i, row]
-            for j in range(i, len(candidate)):
-                count, second, covariance = np.float32(1 + (j > i)), candidate[j], covariances[i, j]
+                value[row] += first[row] * coefficient[row]
+            for j in range(i, terms.shape[1]):
+                count, second, covariance = np.float32(1 + (j > i)), terms[candidate, j], covariances[i, j]
                 for row in range(n):
                     variance[row] += count * first[row] * second[row] * covariance[row]
         for row in range(n):

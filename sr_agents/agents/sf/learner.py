@@ -63,6 +63,8 @@ class SFLearner(Learner):
 
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
         self.features.note_kinds(data)
+        if not self.reward.target.n_updates:
+            self.reward.fit(data)
 
     def update_reward(self, sampled: Any) -> Metrics:
         metrics = self.reward.update(sampled)

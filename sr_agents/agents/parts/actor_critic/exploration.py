@@ -12,8 +12,8 @@ from sr_agents.data.collector import Collector
 
 
 def is_body(blueprint: Blueprint) -> bool:
-    """Box actions and many real numbers. A held random action would topple it, so the policy's own noise explores."""
-    return not blueprint.actions.discrete and not is_coverable(blueprint)
+    """Box actions, many real numbers and no goals. A held action would topple it, so the actor's own noise explores."""
+    return not (blueprint.actions.discrete or is_coverable(blueprint) or blueprint.observations.goal_conditioned)
 
 
 class NoisyExplorer(Explorer):
