@@ -37,7 +37,7 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
     learning_rate: float | Schedule = _DECAYING_RATE
     #: "auto": a horizon of a quarter of the episodes' time limit, from 20 steps to 100.
     gamma: float = AUTO
-    #: "auto": 0.06, but 0.04 for the actor-critic of a body: Box actions, no goals, and over six real numbers to observe.
+    #: "auto": 0.06, but 0.04 for the critics of a body: Box actions, no goals, and over six real numbers to observe.
     tau: float = AUTO
     #: "auto": 500, 0.3 and 0.02, or for a body 1,000, 0 and 0.
     learning_starts: int = AUTO
