@@ -20,6 +20,7 @@ CASES = [
     *((name, "image", {"policy": "CnnPolicy"}) for name in DEEP_AGENTS),
     *((name, "index", {"representation": "learned"}) for name in ("FB", "FBPiSwitch")),
     ("FBPiSwitch", "pendulum", {"representation": "cells"}),
+    ("SF", "pendulum", {"n_critics": 2, "n_atoms": 51, "batch_norm": True}),
     ("FBPiSwitch", "pendulum", {"preset": "paper"}),
 ]
 

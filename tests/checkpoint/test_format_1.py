@@ -92,7 +92,7 @@ def test_a_new_model_takes_the_parameters_of_an_old_one():
     assert_acts_as_recorded(model, "FBPiSwitch-maze")
 
 
-def test_a_new_sf_takes_the_critic_and_gamma_of_an_old_one():
+def test_a_new_sf_takes_the_gamma_of_an_old_one():
     case = CASES["SF"]
     model = sr_agents.SF("MlpPolicy", case.env(), **SETTINGS["SF"] | case.code)
     model.set_parameters(FOLDER / "SF")

@@ -28,9 +28,7 @@ class SF(Agent):
     policy: SFPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
-        if is_body(blueprint):
-            self.settings.settle(tau=0.04, learning_starts=1000, exploration_initial_eps=0.0, exploration_final_eps=0.0)
-        self.settings.settle(tau=0.06, learning_starts=500, exploration_initial_eps=0.3, exploration_final_eps=0.02)
+        self.settings.settle_for(is_body(blueprint), blueprint.actions.discrete)
         policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, SFLearner(policy, self.settings)
 

@@ -23,8 +23,8 @@ from sr_agents.networks.targets import StatisticsSchedule, TargetNetwork
 _N_GOALS, _N_MIXTURES = 40, 24
 #: Env steps for each update, except for the training reward with Box actions, where every step gets one.
 _STEPS_PER_UPDATE = 4
-#: Other tasks need about a thousand updates, and after that only have to keep up with the data.
-_EARLY_UPDATES, _EARLY_INTERVAL, _LATE_INTERVAL, _TRANSFER_TAU = 8000, 8, 64, 0.06
+#: Other tasks need a thousand updates or two, and after that only have to keep up with the data.
+_EARLY_UPDATES, _LATE_INTERVAL, _TRANSFER_TAU = 8000, 64, 0.06
 
 
 class SFLearner(Learner):
@@ -44,8 +44,9 @@ class SFLearner(Learner):
         if not self.features.rewarded:
             interval = _STEPS_PER_UPDATE // self.train_freq
             return [Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval)]
+        early = 8 if self.actions.discrete or self.settings.batch_norm else 4
         is_early = self.reward.target.n_updates < _EARLY_UPDATES
-        interval = self.settings.choose("transfer_interval", _EARLY_INTERVAL if is_early else _LATE_INTERVAL)
+        interval = self.settings.choose("transfer_interval", early if is_early else _LATE_INTERVAL)
         return [
             Phase("reward", 3, self.reward.sample, self.update_reward),
             Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval),

@@ -37,14 +37,13 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
     learning_rate: float | Schedule = _DECAYING_RATE
     #: "auto": a horizon of a quarter of the episodes' time limit, from 20 steps to 100.
     gamma: float = AUTO
-    #: "auto": 0.06, but 0.04 for the critics of a body: Box actions, no goals, and over six real numbers to observe.
+    #: These follow the spaces; see `settle_for`.
     tau: float = AUTO
-    #: "auto": 500, 0.3 and 0.02, or for a body 1,000, 0 and 0.
     learning_starts: int = AUTO
     exploration_initial_eps: float = AUTO
     exploration_final_eps: float = AUTO
-    roaming: float = 0.4
-    #: Online, while there is a reward to learn, other tasks train on one update in this many. "auto": 8, and later 64.
+    roaming: float = AUTO
+    #: Online, while there is a reward to learn, other tasks train on one update in this many. "auto": 4 or 8, later 64.
     transfer_interval: PositiveInt = AUTO
     #: How many least-squares backups sharpen GPI's values for a new task. With 0 the agent acts by GPI alone.
     n_sweeps: NonNegativeInt = 200
@@ -52,3 +51,11 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
     rank: PositiveInt = 64
     #: How many policies GPI compares for a new reward.
     n_policies: PositiveInt = 8
+
+    def settle_for(self, is_body: bool, discrete: bool) -> None:
+        """A body needs the stronger critics. Smaller problems learn as well with one that takes half the time."""
+        if is_body:
+            self.settle(n_critics=2, n_atoms=51, batch_norm=True, tau=0.04, learning_starts=1000)
+            self.settle(exploration_initial_eps=0.0, exploration_final_eps=0.0)
+        self.settle(n_critics=1, n_atoms=1, batch_norm=False, tau=0.06, learning_starts=500)
+        self.settle(exploration_initial_eps=0.3, exploration_final_eps=0.02, roaming=0.4 if discrete else 0.7)

@@ -5,13 +5,14 @@ import io
 import gymnasium as gym
 import numpy as np
 import pytest
-from room import Room
+from room import CORNER, Room, last_place
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
 
 from sr_agents import SF, Dataset
 
 SMALL = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 64, "rank": 4, "n_features": 2, "seed": 0}
+BODY = {"n_critics": 2, "n_atoms": 51, "batch_norm": True}
 SHOWN = np.zeros((4000, 1), np.float32)
 
 
@@ -40,10 +41,10 @@ def parabola(unit=1.0):
     return Bandit(gym.spaces.Box(-1, 1, (1,)), lambda action: -unit * (action[0] - 0.2) ** 2)
 
 
-@pytest.mark.parametrize("unit", [1.0, 1000.0])
-def test_a_given_ent_coef_is_in_the_rewards_units(unit):
+@pytest.mark.parametrize(("unit", "critics"), [(1.0, BODY), (1000.0, BODY), (1000.0, {})])
+def test_a_given_ent_coef_is_in_the_rewards_units(unit, critics):
     """The best policy is `exp(reward / ent_coef)`, a Gaussian whose variance is half of `ent_coef`."""
-    actions = trained(parabola(unit), ent_coef=0.08 * unit).predict(SHOWN)[0]
+    actions = trained(parabola(unit), ent_coef=0.08 * unit, **critics).predict(SHOWN)[0]
     assert (actions.mean(), actions.std()) == pytest.approx((0.2, 0.2), abs=0.04)
 
 
@@ -67,7 +68,7 @@ def test_offline_a_value_may_far_exceed_any_return_in_the_data():
     data = Dataset.from_arrays(
         observations=0 * actions, actions=actions, rewards=actions[:, 0] > 0.7, timeouts=np.arange(3000) % 2
     )
-    model = SF("MlpPolicy", parabola(), **SMALL, gamma=0.8, tau=0.2, ent_coef=0.01, learning_rate=0.01)
+    model = SF("MlpPolicy", parabola(), **SMALL | BODY, gamma=0.8, tau=0.2, ent_coef=0.01, learning_rate=0.01)
     assert model.learn_offline(data, 800).q_values(SHOWN[0]) == pytest.approx(5, abs=0.5)
 
 
@@ -93,3 +94,22 @@ def test_gamma_follows_the_time_limit_and_then_stays(limit, gamma):
     env = gym.make("Pendulum-v1", max_episode_steps=limit)
     model = SF("MlpPolicy", env, **SMALL).learn_offline(Dataset.collect(env, 600, seed=0), 1)
     assert model.gamma == model.learn_offline(Dataset.collect("Pendulum-v1", 600, seed=0), 1).gamma == gamma
+
+
+def test_a_body_gets_the_stronger_critics_and_learns_and_resumes_with_them():
+    def wide(place):
+        return np.r_[place, np.sin(place), np.cos(place), 0, 0].astype(np.float32)
+
+    room = Room(wide, pay=lambda place: -np.linalg.norm(place - CORNER))
+    model = SF("MlpPolicy", room, **SMALL, learning_starts=200).learn(1200)
+    assert model.choices.items() >= BODY.items() and np.linalg.norm(last_place(model, room) - CORNER) < 0.7
+    model.save(file := io.BytesIO())
+    data, states = model.replay_buffer, model.replay_buffer.states[:20]
+    values = [each.learn_offline(data, 20).value(states) for each in (model, SF.load(file))]
+    np.testing.assert_array_equal(*values)
+
+
+def test_a_new_model_takes_the_critics_of_the_parameters_that_it_is_given():
+    source, model = trained(parabola(), 8, **BODY), SF("MlpPolicy", parabola(), **SMALL)
+    model.set_parameters(source.get_parameters())
+    assert model.n_atoms == 51 and model.q_values(SHOWN[0]) == source.q_values(SHOWN[0])

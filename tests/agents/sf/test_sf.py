@@ -125,7 +125,7 @@ def test_the_arguments_of_dqn_and_sac_scripts_take_effect():
     model = SF("MlpPolicy", env, train_freq=(2, "episode"), gradient_steps=-1, **SMALL | sizes, **arguments).learn(35)
     assert model.tau == 1.0 and model.replay_buffer.size() == 35
     actor_critic, target = model.policy.actor_critic, model.learner.reward.target
-    assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 2 * 6)
+    assert (actor_critic.actor[0].out_features, actor_critic.critic.layers[0].out_features) == (5, 6)
     assert target.n_updates == 20
     assert not torch.equal(target.network.layers[0].weight, actor_critic.critic.layers[0].weight)
     model.train_freq = (1, "step")

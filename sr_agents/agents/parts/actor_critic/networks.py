@@ -26,7 +26,6 @@ class ActorCritic(nn.Module):
         self.settings, is_box = settings, not actions.discrete
         if settings.action_noise is not None and not is_box:
             raise ValueError("action_noise is for Box actions; leave it out, and see exploration_final_eps.")
-        settings.settle(n_critics=1 + is_box, n_atoms=51 if is_box else 1, batch_norm=is_box)
         shape = (settings.net_arch, settings.activation, settings.n_critics, settings.batch_norm)
         self.critic = Critic(inputs, settings.n_atoms, actions, *shape, gives_logits=settings.n_atoms > 1)
         self.actor = (
