@@ -44,7 +44,7 @@ def _soften_the_actor_critic(contents: dict[str, Any]) -> None:
     scale = policy["features.reward_scale"].clone()
     added = {"reward_scale": scale, "atoms": torch.zeros(1), "log_ent_coef": (0.01 * scale).log()}
     policy |= {f"actor_critic.{name}": value for name, value in added.items()}
-    arguments |= (shape := {"n_critics": 1, "n_atoms": 1, "batch_norm": False})
+    arguments |= (shape := {"n_critics": 1, "n_atoms": 1, "batch_norm": False, "width_factor": 1})
     chosen = shape | {"gamma": arguments["gamma"]}
     policy |= {f"tables.{name}": torch.tensor(np.array(value)) for name, value in chosen.items()}
     if layers := [name for name in policy if name.startswith("actor_critic.actor.")]:

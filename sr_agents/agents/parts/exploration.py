@@ -19,9 +19,13 @@ _MOST_COVERED_ENTRIES = 6
 _N_FOR_CELLS = 5000
 
 
-def is_coverable(blueprint: Blueprint) -> bool:
+def n_real_numbers(blueprint: Blueprint) -> int:
     fields = blueprint.observations.fields.values()
-    return sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f") <= _MOST_COVERED_ENTRIES
+    return sum(int(np.prod(field.shape)) for field in fields if field.dtype.kind == "f")
+
+
+def is_coverable(blueprint: Blueprint) -> bool:
+    return n_real_numbers(blueprint) <= _MOST_COVERED_ENTRIES
 
 
 class Explorer:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from sr_agents.agents.base import Agent
-from sr_agents.agents.parts.actor_critic.exploration import NoisyExplorer, is_body
+from sr_agents.agents.parts.actor_critic.exploration import NoisyExplorer
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.learner import SFLearner
@@ -28,7 +28,7 @@ class SF(Agent):
     policy: SFPolicy
 
     def _build(self, blueprint: Blueprint) -> tuple[SFPolicy, SFLearner]:
-        self.settings.settle_for(is_body(blueprint), blueprint.actions.discrete)
+        self.settings.settle_for(blueprint)
         policy = SFPolicy(blueprint, self.settings).to(blueprint.device)
         return policy, SFLearner(policy, self.settings)
 

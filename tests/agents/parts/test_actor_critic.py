@@ -50,7 +50,7 @@ def test_a_given_ent_coef_is_in_the_rewards_units(unit, critics):
 
 def test_a_learned_ent_coef_gives_the_target_entropy():
     spread = 0.15
-    model = trained(parabola(), 2400, ent_coef="auto_0.07", target_entropy=np.log(spread * np.sqrt(2 * np.pi * np.e)))
+    model = trained(parabola(), 5000, ent_coef="auto_0.07", target_entropy=np.log(spread * np.sqrt(2 * np.pi * np.e)))
     assert model.predict(SHOWN)[0].std() == pytest.approx(spread, abs=0.015)
     assert model.predict(SHOWN, deterministic=True)[0].std() == pytest.approx(0, abs=1e-6)
 
@@ -113,3 +113,9 @@ def test_a_new_model_takes_the_critics_of_the_parameters_that_it_is_given():
     source, model = trained(parabola(), 8, **BODY), SF("MlpPolicy", parabola(), **SMALL)
     model.set_parameters(source.get_parameters())
     assert model.n_atoms == 51 and model.q_values(SHOWN[0]) == source.q_values(SHOWN[0])
+
+
+@pytest.mark.parametrize(("settings", "width"), [({}, 256), ({"policy_kwargs": {"net_arch": [128]}}, 128)])
+def test_many_inputs_get_wider_layers_unless_net_arch_is_given(settings, width):
+    SF("MlpPolicy", Room(lambda place: np.tile(place, 40)), **settings).save(file := io.BytesIO())
+    assert SF.load(file).policy.actor_critic.actor[0].out_features == width

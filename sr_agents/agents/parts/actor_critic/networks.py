@@ -26,12 +26,11 @@ class ActorCritic(nn.Module):
         self.settings, is_box = settings, not actions.discrete
         if settings.action_noise is not None and not is_box:
             raise ValueError("action_noise is for Box actions; leave it out, and see exploration_final_eps.")
-        shape = (settings.net_arch, settings.activation, settings.n_critics, settings.batch_norm)
+        of_critics, of_actor = ([settings.width_factor * n for n in settings.widths(part)] for part in ("qf", "pi"))
+        shape = (of_critics, settings.activation, settings.n_critics, settings.batch_norm)
         self.critic = Critic(inputs, settings.n_atoms, actions, *shape, gives_logits=settings.n_atoms > 1)
         self.actor = (
-            mlp(inputs, settings.widths("pi"), 2 * actions.size, settings.activation, settings.batch_norm)
-            if is_box
-            else None
+            mlp(inputs, of_actor, 2 * actions.size, settings.activation, settings.batch_norm) if is_box else None
         )
         self.register_buffer("reward_scale", torch.ones(()))
         self.register_buffer("atoms", torch.zeros(settings.n_atoms))

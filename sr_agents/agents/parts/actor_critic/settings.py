@@ -8,7 +8,7 @@ from stable_baselines3.common.noise import ActionNoise
 
 from sr_agents.agents.settings import AUTO, DeepSettings, Flag
 
-CRITIC_SHAPE = ("n_critics", "n_atoms", "batch_norm")
+CRITIC_SHAPE = ("n_critics", "n_atoms", "batch_norm", "width_factor")
 
 
 @dataclass
@@ -41,6 +41,8 @@ class ActorCriticSettings(CriticSettings):
     n_critics: PositiveInt = AUTO
     n_atoms: PositiveInt = AUTO
     batch_norm: Flag = AUTO
+    #: How many times as wide as `net_arch` the actor's and the critics' layers are.
+    width_factor: PositiveInt = AUTO
     #: As in SAC: what entropy is worth in the reward's units, or "auto" to learn that, or "auto_0.1" to start at 0.1.
     ent_coef: Annotated[
         Annotated[FiniteFloat, Field(ge=0)]
