@@ -9,7 +9,7 @@ from stable_baselines3.common.utils import LinearSchedule
 
 from sr_agents.agents.parts.actor_critic.exploration import is_body
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE, ActorCriticSettings, CriticSettings
-from sr_agents.agents.parts.exploration import n_real_numbers
+from sr_agents.agents.parts.exploration import is_coverable, n_real_numbers
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import AUTO, Flag, Schedule
 
@@ -56,12 +56,14 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
     n_policies: PositiveInt = 8
 
     def settle_for(self, blueprint: Blueprint) -> None:
-        """A body needs the stronger critics. Smaller problems learn as well with one that takes half the time."""
+        """Many real numbers need the stronger critics. A few do as well with one that takes half the time."""
         discrete = blueprint.actions.discrete
         if is_body(blueprint):
             is_wide = n_real_numbers(blueprint) > self.default_net_arch[0] / 2 and "net_arch" not in self.policy_kwargs
             self.settle(width_factor=1 + is_wide)
             self.settle(n_critics=2, n_atoms=51, batch_norm=True, tau=0.04, learning_starts=1000)
             self.settle(exploration_initial_eps=0.0, exploration_final_eps=0.0)
+        elif discrete and not is_coverable(blueprint):
+            self.settle(n_atoms=51, batch_norm=True, tau=0.04)
         self.settle(n_critics=1, n_atoms=1, batch_norm=False, width_factor=1, tau=0.06, learning_starts=500)
         self.settle(exploration_initial_eps=0.3, exploration_final_eps=0.02, roaming=0.4 if discrete else 0.7)

@@ -55,9 +55,10 @@ def test_a_learned_ent_coef_gives_the_target_entropy():
     assert model.predict(SHOWN, deterministic=True)[0].std() == pytest.approx(0, abs=1e-6)
 
 
-def test_discrete_actions_are_drawn_by_the_softmax_of_their_values():
+@pytest.mark.parametrize("critics", [{}, {"n_atoms": 51}])
+def test_discrete_actions_are_drawn_by_the_softmax_of_their_values(critics):
     rewards = np.array([0.0, 1.0, 2.0])
-    model = trained(Bandit(gym.spaces.Discrete(3), rewards.item), ent_coef=1.0, gap_weight=0.5)
+    model = trained(Bandit(gym.spaces.Discrete(3), rewards.item), ent_coef=1.0, **critics)
     shares = np.bincount(model.predict(SHOWN)[0]) / len(SHOWN)
     np.testing.assert_allclose(shares, np.exp(rewards) / np.exp(rewards).sum(), atol=0.03)
 
@@ -119,3 +120,10 @@ def test_a_new_model_takes_the_critics_of_the_parameters_that_it_is_given():
 def test_many_inputs_get_wider_layers_unless_net_arch_is_given(settings, width):
     SF("MlpPolicy", Room(lambda place: np.tile(place, 40)), **settings).save(file := io.BytesIO())
     assert SF.load(file).policy.actor_critic.actor[0].out_features == width
+
+
+def test_with_many_numbers_and_discrete_actions_the_values_are_the_discounted_returns():
+    env = gym.make("SR/GridWorld-v0", layout="......G", obs_type="onehot", max_episode_steps=30)
+    model, cells = trained(env, 1600, gamma=0.8), np.eye(7, dtype=np.float32)[:6]
+    assert model.n_atoms == 51
+    np.testing.assert_allclose(model.q_values(cells)[:, 1], 0.8 ** np.arange(5, -1, -1), atol=0.05)

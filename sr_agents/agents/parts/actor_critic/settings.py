@@ -53,7 +53,7 @@ class ActorCriticSettings(CriticSettings):
     target_entropy: Annotated[FiniteFloat, Field()] = AUTO
     #: As in SAC: added to Box actions, scaled to [-1, 1], while learning online.
     action_noise: Annotated[InstanceOf[ActionNoise] | None, Field()] = None
-    #: The length of returns. "auto" is 1, or for Discrete actions online, 5 down to 2.
+    #: The length of returns. "auto" is 1, or for Discrete actions online, 5 down to 2, or to 3 with atoms.
     n_steps: PositiveInt = AUTO
     #: Discrete actions: the critic learns the gaps between actions `1 / (1 - this)` times enlarged.
     gap_weight: Annotated[float, Field(ge=0, le=0.99)] = 0.5

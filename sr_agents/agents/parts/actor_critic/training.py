@@ -71,7 +71,7 @@ class ActorCriticTraining:
             self._widen_atoms(sampler)
         # Longer returns spread a reward fast, but they follow the data's actions. Only Discrete ones, online, are
         # mostly the policy's own, and less so as the buffer fills with those of its earlier selves.
-        early = max(_FIRST_N_STEPS - n_updates // _UPDATES_PER_SHORTENING, _LAST_N_STEPS)
+        early = max(_FIRST_N_STEPS - n_updates // _UPDATES_PER_SHORTENING, _LAST_N_STEPS + (settings.n_atoms > 1))
         n_steps = settings.choose("n_steps", 1 if is_box or self.learner.offline else early)
         if not self._drawn or self._drawn_for != (sampler, n_steps, settings.batch_size):
             size, count = settings.batch_size, 1 if self.learner.offline else _BATCHES_PER_DRAW
@@ -167,6 +167,8 @@ class ActorCriticTraining:
         returns = sampler.transitions(sampler.indices(512), gamma, min(round(3 / (1 - gamma)), 1000)).rewards
         extremes = torch.cat([returns, returns.new_tensor([0, *self._reward_bounds])]) / self.networks.reward_scale
         low, high = extremes.aminmax()
+        if self.networks.actor is None:  # the enlarged gaps put a bad action's value below any return
+            low = high + (low - high) / (1 - self.settings.gap_weight)
         room = (_ATOM_MARGIN - 1) * (high - low)
         low, high = low - room, high + room
         atoms.copy_(low.minimum(atoms[0]).lerp(high.maximum(atoms[-1]), torch.linspace(0, 1, len(atoms)).to(atoms)))
