@@ -25,7 +25,14 @@ RUNS = {
     "ChainSwitch": ("SR/antmaze-large-v0", lambda: Dataset.generate("antmaze-large-navigate-v0")),
 }
 SETTINGS = {"FB": {"representation": "learned"}}
-UNINFORMATIVE = ("time/", "train/n_updates", "train/learning_rate", "rollout/exploration_rate", "rollout/ep_len")
+UNINFORMATIVE = (
+    "auto/",
+    "time/",
+    "train/n_updates",
+    "train/learning_rate",
+    "rollout/exploration_rate",
+    "rollout/ep_len",
+)
 
 
 def logs_of(name):
