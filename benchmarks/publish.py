@@ -39,8 +39,8 @@ INTRODUCTION = """# Results
 
 Everything here is written by `benchmarks/publish.py` from the records in `benchmarks/records`. `sr-agents bench SUITE`
 repeats a part; see [Benchmarks](benchmarks.md). Mind the Seeds column, and any part that says it lacks runs. Records
-were made at different times, and the machine's speed varied by up to a factor of two, so seconds in different rows are only
-roughly comparable. `SF` and SAC were timed together in Walker2d and Pusher.
+were made at different times, and the machine's speed varied by up to a factor of two, so seconds in different rows
+are only roughly comparable. `SF` and SAC were timed together in Walker2d and Pusher.
 """
 
 
