@@ -15,10 +15,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from sr_agents.data.buffer import Buffer
 from sr_agents.data.codec import ObservationCodec, as_stored
 from sr_agents.data.normalization import (
-    DRIFTING,
-    DRIFTING_UNITS,
     HIDDEN_NORMALIZER,
     observation_normalizer,
+    require_fixed_units,
     statistics_of,
     unnormalize,
 )
@@ -48,8 +47,7 @@ class Collector:
         )
         self._n_like_resets = 0
         self._first_seen: list[np.ndarray] | None = [] if env.observation_space.dtype == np.float64 else None
-        if any(any(env.env_is_wrapped(kind)) for kind in DRIFTING) and any(env.get_attr("update_running_mean")):
-            raise ValueError(DRIFTING_UNITS)
+        require_fixed_units(env)
         self.reset()
 
     def reset(self) -> None:

@@ -2,22 +2,32 @@
 
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 #: Mean and standard deviation for each normalised key; the key of a flat observation is "".
 Statistics = dict[str, tuple[np.ndarray, np.ndarray]]
 
-DRIFTING = (NormalizeObservation, NormalizeReward)
-DRIFTING_UNITS = (
-    "Gymnasium's NormalizeObservation and NormalizeReward change their units as they run, so stored transitions would "
-    "disagree; leave them out, use VecNormalize, or set their update_running_mean to False."
-)
 HIDDEN_NORMALIZER = (
     "A wrapper changes the observations of VecNormalize, so they have no fixed units; "
     "make VecNormalize the outermost, as in VecNormalize(VecFrameStack(env, 4))."
 )
+
+
+def require_fixed_units(env: gym.Env | VecEnv) -> None:
+    kinds = (NormalizeObservation, NormalizeReward)
+    if isinstance(env, VecEnv):
+        drifts = any(any(env.env_is_wrapped(kind)) for kind in kinds) and any(env.get_attr("update_running_mean"))
+    else:
+        drifts = any(is_wrapped(env, kind) for kind in kinds) and env.get_wrapper_attr("update_running_mean")
+    if drifts:
+        raise ValueError(
+            "Gymnasium's NormalizeObservation and NormalizeReward change their units as they run, so stored "
+            "transitions would disagree; leave them out, use VecNormalize, or set their update_running_mean to False."
+        )
 
 
 def observation_normalizer(env: VecEnv) -> VecNormalize | None:

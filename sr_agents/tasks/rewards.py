@@ -15,6 +15,11 @@ def baseline_of(rewards: np.ndarray, terminates: bool, weights: np.ndarray | Non
     return float(np.quantile(rewards, [0.5 - 1e-9, 0.5 + 1e-9], weights=weights, method="inverted_cdf").mean())
 
 
+def typical_size(rewards: np.ndarray) -> float:
+    """The root mean square, or 1 if that is 0."""
+    return float(np.sqrt(np.square(rewards, dtype=float).mean())) or 1.0
+
+
 def second_moment(features: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """`E[φ φᵀ]` of `features` (n, d), whose `shares` sum to 1."""
     weighted = features * np.sqrt(shares)[:, None]

@@ -74,7 +74,7 @@ class LatentLearner(Learner):
         self._fit_rewards(data, bool(data.terminated.any()))
         self.policy.final_states = _final_states(data)
         self.n_steps = self.settings.choose("n_steps", self.steps_for(data, rng))
-        self.settings.choose_gamma(GAMMA_PER_TD_STEP ** (1 / self.n_steps))
+        self.settings.settle(gamma=GAMMA_PER_TD_STEP ** (1 / self.n_steps))
         self._unfitted_states = data.states
 
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:

@@ -238,7 +238,7 @@ class LatentPolicy(Policy[LatentPlan]):
         return {"gamma": np.array(0.0 if self.settings.gamma == AUTO else self.settings.gamma)}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        self.settings.choose_gamma(float(tables.get("gamma", 0)) or AUTO)
+        self.settings.settle(gamma=float(tables.get("gamma", 0)) or AUTO)
 
 
 def _shares(task: RewardTask) -> np.ndarray:

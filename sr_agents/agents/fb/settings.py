@@ -80,10 +80,6 @@ class LatentSettings(DeepSettings):
         others = set(names) & set(_UNUSED.get(self.representation, ())) & vars(self).keys()
         return sorted(name for name in others if self.given(name) not in (None, getattr(type(self), name)))
 
-    def choose_gamma(self, gamma: float) -> None:
-        """The first choice stays, since the values were learned for it."""
-        self.gamma = gamma if self.gamma == AUTO else self.gamma
-
     def choose_kind(self, kind: str, actions: ActionCodec) -> None:
         """Fill in all that follows from a "learned" `B`, or from cells that are "patches" or "states"."""
         vars(self).update(dict.fromkeys(vars(self).keys() & self.left_to_data, AUTO))

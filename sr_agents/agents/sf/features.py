@@ -19,6 +19,7 @@ from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.losses import orthonormality_loss, smoothness_loss
 from sr_agents.networks.encoders import Whitener
 from sr_agents.networks.heads import mlp
+from sr_agents.tasks.rewards import typical_size
 
 _MAX_OBSERVATION_FEATURES = 64
 _CHUNK = 1024
@@ -164,7 +165,7 @@ class Features(nn.Module):
     def note_kinds(self, data: Dataset) -> None:
         """Take in whether `data` has rewards and terminations, and keep all else that earlier data showed."""
         if not self.rewarded:
-            self.reward_scale.fill_(float(np.sqrt(np.square(data.rewards, dtype=float).mean())) or 1.0)
+            self.reward_scale.fill_(typical_size(data.rewards))
         self.rewarded |= bool(data.rewards.any())
         self.terminates |= bool(data.terminated.any())
 

@@ -8,7 +8,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import batch_space, iterate
-from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv
 
 from sr_agents.common.files import MAX_ARCHIVE_BYTES
@@ -18,7 +17,7 @@ from sr_agents.data.buffer import Buffer
 from sr_agents.data.codec import ActionCodec, ObservationCodec, as_stored
 from sr_agents.data.collector import Collector, reached_goal, require_single_env, state_rewards
 from sr_agents.data.episodes import Episodes
-from sr_agents.data.normalization import DRIFTING, DRIFTING_UNITS
+from sr_agents.data.normalization import require_fixed_units
 
 #: Maps observations and episode-start flags to actions.
 Behaviour = Callable[[Any, np.ndarray], Any]
@@ -36,8 +35,7 @@ def collect[Kind: Buffer](kind: type[Kind], env: Any, n_steps: int, policy: Any,
             return collect(kind, made, n_steps, policy, seed)
     if not isinstance(env, VecEnv):
         require_single_env(env)
-        if any(is_wrapped(env, kind) for kind in DRIFTING) and env.get_wrapper_attr("update_running_mean"):
-            raise ValueError(DRIFTING_UNITS)
+        require_fixed_units(env)
     if (size := n_steps * (ObservationCodec(env.observation_space).layout.itemsize + _STEP_BYTES)) > MAX_ARCHIVE_BYTES:
         raise ValueError(
             f"{n_steps:,} steps take {size >> 30:,} GiB, past the limit of {MAX_ARCHIVE_BYTES >> 30} GiB; take fewer."

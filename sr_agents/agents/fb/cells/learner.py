@@ -64,7 +64,7 @@ class CellLearner(Learner):
         return self._trajectories
 
     def adopt(self, partition: Partition, data: Dataset) -> None:
-        self.settings.choose_gamma(GAMMA_PER_TD_STEP ** (1 / partition.n_steps))
+        self.settings.settle(gamma=GAMMA_PER_TD_STEP ** (1 / partition.n_steps))
         if self.policy.set_cells(partition.cells, partition.n_steps, bool(data.terminated.any())):
             self._restart_descents()
 

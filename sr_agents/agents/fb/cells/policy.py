@@ -120,7 +120,7 @@ class CellPolicy(EmbeddingPolicy[CellTask]):
         super().set_tables(tables)
         if tables:
             n_steps, terminates, gamma = (tables.pop(name).item() for name in ("n_steps", "terminates", "gamma"))
-            self.settings.choose_gamma(gamma)
+            self.settings.settle(gamma=gamma)
             self.cells = Cells.from_tables(tables, self.blueprint.observations.layout)
             self._build_over_cells(n_steps, terminates)
 

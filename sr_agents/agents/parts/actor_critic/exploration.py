@@ -1,13 +1,11 @@
 """How the actor-critic explores."""
 
-from functools import cached_property
-
 import numpy as np
 from stable_baselines3.common.noise import VectorizedActionNoise
 
 from sr_agents.agents.parts.actor_critic.settings import ActorCriticSettings
 from sr_agents.agents.parts.exploration import Explorer, is_coverable
-from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.data.collector import Collector
 
 
@@ -22,13 +20,12 @@ class NoisyExplorer(Explorer):
     settings: ActorCriticSettings
     _noise: VectorizedActionNoise | None = None
 
-    @cached_property
-    def _is_body(self) -> bool:
-        return is_body(self.policy.blueprint)
+    def __init__(self, policy: Policy, settings: ActorCriticSettings, n_envs: int, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, n_envs, rng)
+        if is_body(policy.blueprint):
+            self._longest_hold = 1
 
     def act(self, collector: Collector, progress: float) -> np.ndarray:
-        if self._has_task and self._is_body:
-            self._longest_hold = 1
         actions, noise = super().act(collector, progress), self.settings.action_noise
         if noise is None:
             return actions

@@ -19,6 +19,7 @@ from sr_agents.networks.critics import for_actions
 from sr_agents.networks.encoders import Encoder
 from sr_agents.networks.optimizer import Descent, fast_products
 from sr_agents.networks.targets import TargetNetwork
+from sr_agents.tasks.rewards import typical_size
 
 _FIRST_N_STEPS, _LAST_N_STEPS, _UPDATES_PER_SHORTENING = 5, 2, 500
 #: The policy and `ent_coef` move on one update in this many.
@@ -52,7 +53,7 @@ class ActorCriticTraining:
     def fit(self, data: Dataset) -> None:
         """The first data with a reward sets the critics' unit."""
         networks, settings, rewards = self.networks, self.settings, data.rewards.astype(float)
-        scale = math.sqrt(rewards @ rewards / len(rewards)) or 1.0
+        scale = typical_size(rewards)
         if not self.target.n_updates or settings.n_atoms == 1:
             networks.reward_scale.fill_(scale)
         if not self.target.n_updates:
