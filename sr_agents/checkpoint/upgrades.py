@@ -45,7 +45,7 @@ def _soften_the_actor_critic(contents: dict[str, Any]) -> None:
     added = {"reward_scale": scale, "atoms": torch.zeros(1), "log_ent_coef": (0.01 * scale).log()}
     policy |= {f"actor_critic.{name}": value for name, value in added.items()}
     arguments |= (shape := {"n_critics": 1, "n_atoms": 1, "batch_norm": False, "width_factor": 1})
-    chosen = shape | {"gamma": arguments["gamma"]}
+    chosen = shape | {name: arguments[name] for name in ("gamma", "gap_weight")}
     policy |= {f"tables.{name}": torch.tensor(np.array(value)) for name, value in chosen.items()}
     if layers := [name for name in policy if name.startswith("actor_critic.actor.")]:
         moments = contents["parameters"]["learner"]["optimizers"]["actor"]

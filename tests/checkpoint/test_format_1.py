@@ -92,12 +92,13 @@ def test_a_new_model_takes_the_parameters_of_an_old_one():
     assert_acts_as_recorded(model, "FBPiSwitch-maze")
 
 
-def test_a_new_sf_takes_the_gamma_of_an_old_one():
-    case = CASES["SF"]
+@pytest.mark.parametrize("name", ["SF", "SF-discrete"])
+def test_a_new_sf_takes_the_gamma_and_gaps_of_an_old_one(name):
+    case = CASES[name]
     model = sr_agents.SF("MlpPolicy", case.env(), **SETTINGS["SF"] | case.code)
-    model.set_parameters(FOLDER / "SF")
-    assert (model.n_atoms, model.gamma) == (1, 0.98)
-    assert_acts_as_recorded(model, "SF")
+    model.set_parameters(FOLDER / name)
+    assert (model.n_atoms, model.gamma, model.gap_weight) == (1, 0.98, 0.85)
+    assert_acts_as_recorded(model, name)
 
 
 def test_the_dataset_gives_the_same_transitions():

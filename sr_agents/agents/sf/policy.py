@@ -22,6 +22,8 @@ from sr_agents.networks.runner import product
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
 
+_TRAINED_FOR = ("gamma", "gap_weight")
+
 
 @dataclass(eq=False)
 class Solution:
@@ -51,12 +53,12 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def tables(self) -> dict[str, np.ndarray]:
         """The choices that the weights were trained for, so that they go wherever the weights do."""
-        chosen = {name: getattr(self.settings, name) for name in ("gamma", *CRITIC_SHAPE)}
+        chosen = {name: getattr(self.settings, name) for name in (*_TRAINED_FOR, *CRITIC_SHAPE)}
         return {name: np.array(value) for name, value in chosen.items() if value != AUTO}
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
-        if "gamma" in tables:
-            self.settings.choose("gamma", tables["gamma"].item())
+        for name in tables.keys() & _TRAINED_FOR:
+            self.settings.choose(name, tables[name].item())
 
     def forget_plans(self) -> None:
         super().forget_plans()

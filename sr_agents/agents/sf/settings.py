@@ -66,4 +66,5 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
         elif discrete and not is_coverable(blueprint):
             self.settle(n_atoms=51, batch_norm=True, tau=0.04)
         self.settle(n_critics=1, n_atoms=1, batch_norm=False, width_factor=1, tau=0.06, learning_starts=500)
+        self.settle(gap_weight=0.5)
         self.settle(exploration_initial_eps=0.3, exploration_final_eps=0.02, roaming=0.4 if discrete else 0.7)

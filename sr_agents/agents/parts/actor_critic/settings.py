@@ -56,6 +56,6 @@ class ActorCriticSettings(CriticSettings):
     #: The length of returns. "auto" is 1, or for Discrete actions online, 5 down to 2, or to 3 with atoms.
     n_steps: PositiveInt = AUTO
     #: Discrete actions: the critic learns the gaps between actions `1 / (1 - this)` times enlarged.
-    gap_weight: Annotated[float, Field(ge=0, le=0.99)] = 0.5
+    gap_weight: Annotated[float, Field(ge=0, le=0.99)] = AUTO
     #: Offline, with Box actions: how strongly the actor keeps to the data's actions.
     bc_weight: NonNegativeFloat = 0.0
