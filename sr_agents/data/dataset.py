@@ -9,6 +9,7 @@ import gymnasium as gym
 from sr_agents.common.files import Location
 from sr_agents.data.buffer import Buffer
 from sr_agents.data.sources import npz
+from sr_agents.data.sources.columns import Names, column_episodes
 
 if TYPE_CHECKING:  # SB3 imports torch, which loading a file has no need of
     from stable_baselines3.common.type_aliases import PolicyPredictor
@@ -79,6 +80,25 @@ class Dataset(Buffer):
     def from_arrays(cls, *, terminals_mean: EndsMean = None, **arrays: Any) -> Dataset:
         """Arrays in memory, named as in an OGBench or D4RL-style file."""
         return cls(npz.interpret({name: array for name, array in arrays.items() if array is not None}, terminals_mean))
+
+    @classmethod
+    def from_columns(
+        cls,
+        table: Any,
+        observations: Names,
+        actions: Names,
+        episode: Names = None,
+        time: Names = None,
+        rewards: Names = None,
+        terminated: Names = None,
+    ) -> Dataset:
+        """A log in a pandas or polars frame, or a dict of columns. The other arguments name its columns.
+
+        A row holds an observation, the action taken there, and that step's reward and termination. Rows are sorted by
+        `time` within each `episode`, and a gap in `time` ends an episode. An episode's last row is only the next
+        observation of the row before it, unless it terminates.
+        """
+        return cls(column_episodes(table, observations, actions, episode, time, rewards, terminated))
 
     @classmethod
     def load(cls, path: Location, *, terminals_mean: EndsMean = None) -> Dataset:
