@@ -20,6 +20,7 @@ from sr_agents.common.extras import import_extra
 from sr_agents.common.files import Location
 from sr_agents.common.limits import step_count
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goals import desired_goals
 from sr_agents.data.normalization import unnormalize
 from sr_agents.networks.threads import threads_for
 from sr_agents.tasks.requests import TaskRequest
@@ -75,6 +76,7 @@ class Agent(AgentCore):
         if not isinstance(dataset, Dataset):
             raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
         steps = None if total_timesteps is None else step_count("total_timesteps", total_timesteps)
+        self._take_spaces_of(dataset)
         self.replay_buffer = dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
         self.replay_buffer.n_offline, self._paused = len(self.replay_buffer), None
         self._adapt_to(self.replay_buffer)
@@ -89,7 +91,7 @@ class Agent(AgentCore):
         try:
             self._train(Run(self, log_interval), steps, callback, tb_log_name, reset_num_timesteps, progress_bar)
         finally:
-            self.env = env
+            self.env = self.learner.env = env
         return self
 
     def _train(
@@ -125,20 +127,24 @@ class Agent(AgentCore):
         transition_reward: Callable[[Any, Any, Any], Any] | None = None,
         observations: Any = None,
         rewards: Any = None,
+        achieved_goal: Any = None,
+        tolerance: float | None = None,
     ) -> Self:
         """Choose what `predict` and `value` are for. It takes no env step and trains no network.
 
-        :param goal: reach this observation and stay.
+        :param goal: reach this observation, or this point of the goal space, and stay.
         :param reward: maps a batch of observations to the reward for arriving in each.
         :param transition_reward: maps batches of observations, actions and next observations to rewards.
         :param observations: with `rewards`, a task given by labelled samples.
+        :param achieved_goal: the goal's space: a list of entries, a Dict's key, or a batched function of observations.
+        :param tolerance: the distance, in the goal's units, that counts as there.
 
         With no argument, the task is the rewards seen in training.
         """
         if transition_reward is not None and not self.takes_transition_rewards:
             raise ValueError(f"{type(self).__name__}'s rewards cannot depend on the action; use reward=, or SF or FB.")
-        codec = self.blueprint.observations
-        request = TaskRequest.of(codec, goal, reward, transition_reward, observations, rewards)
+        forms = (goal, reward, transition_reward, observations, rewards)
+        request = TaskRequest.of(self.blueprint.observations, self.blueprint.goals, *forms, achieved_goal, tolerance)
         self._active.adopt(request, self.replay_buffer)
         return self
 
@@ -190,7 +196,7 @@ class Agent(AgentCore):
             observation = unnormalize(observation, statistics)
         codec = self.blueprint.observations
         observations, single = codec.encode(observation)
-        goals = codec.goals_in(observation)
+        goals = desired_goals(observation, codec, self.blueprint.goals)
         if goals is not None and len(goals) not in (1, len(observations)):
             raise ValueError(
                 f"There are {len(goals)} desired goals for {len(observations)} observations; give one each."
@@ -242,7 +248,8 @@ class Agent(AgentCore):
 
     def load_replay_buffer(self, path: Location, truncate_last_traj: bool = True) -> None:
         """Training resumes from a reset, so the buffer's last episode ends there whatever `truncate_last_traj` says."""
-        self.replay_buffer = data = Dataset.load(path).fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self._take_spaces_of(loaded := Dataset.load(path))
+        self.replay_buffer = data = loaded.fitted_to(self.blueprint.observations, self.blueprint.actions)
         if not data.n_offline and (len(data) > self.settings.buffer_size or data.origin != "collected"):
             data.n_offline = len(data)  # it is a dataset, and not a buffer like this model's
         data.capacity = self.settings.buffer_size

@@ -8,25 +8,40 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sr_agents import checkpoint
-from sr_agents.agents.environments import arguments_of, checked_device, concerns_of_a_change, vectorize
+from sr_agents.agents.environments import (
+    arguments_of,
+    checked_device,
+    concerns_of_a_change,
+    fits_within,
+    given_spaces,
+    vectorize,
+)
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.parts.active_task import ActiveTask
 from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.policy import Blueprint, Policy
-from sr_agents.agents.settings import AUTO, Settings
+from sr_agents.agents.settings import AUTO, Settings, hindsight_settings
 from sr_agents.common.limits import whole_number
 from sr_agents.common.names import require_known
-from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.codec import ActionCodec, GoalKind, ObservationCodec, goal_kind_of, is_goal_conditioned
+from sr_agents.data.collector import OTHER_UNITS
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goals import goal_space_of
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of
+from sr_agents.data.spaces import spaces_of
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.task import RewardTask, Task, task_from_plain, task_to_plain
+
+
+class NoSpacesError(ValueError, AttributeError):
+    pass
 
 
 class AgentCore(BaseAlgorithm):
@@ -51,6 +66,10 @@ class AgentCore(BaseAlgorithm):
         device: torch.device | str = "auto",
         tensorboard_log: str | None = None,
         stats_window_size: int = 100,
+        observation_space: spaces.Space | None = None,
+        action_space: spaces.Space | None = None,
+        replay_buffer_class: Any = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
         _init_setup_model: bool = True,
         **settings: Any,
     ) -> None:
@@ -61,6 +80,7 @@ class AgentCore(BaseAlgorithm):
         if not isinstance(tensorboard_log, str | os.PathLike | None):
             raise ValueError(f"tensorboard_log must be a folder's path or None, not {tensorboard_log!r}.")
         device = checked_device(device)
+        settings = hindsight_settings(replay_buffer_class, replay_buffer_kwargs, self.settings_class) | settings
         # The env is attached below, because SB3 would refuse Tuple spaces and transpose images.
         super().__init__(Policy, None, 0.0, None, stats_window_size, tensorboard_log, verbose, device, seed=seed)  # type: ignore[arg-type]
         self.settings: Any = self.settings_class.of(settings, type(self).__name__)
@@ -84,11 +104,13 @@ class AgentCore(BaseAlgorithm):
         self._normalizer: Any = None
         if env is not None:
             self._attach(env)
-        if _init_setup_model:
-            if self.env is None:
-                raise ValueError("An agent needs an env for its spaces, also to train offline; pass one, or its id.")
-            self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
-            self._setup_model()
+        #: Whether a space came from data, so that an env may have other bounds.
+        self.has_logged_spaces = False
+        self._given_spaces = given_spaces(self.env, observation_space, action_space)
+        if _init_setup_model and None not in self._given_spaces:
+            self._take_spaces(*self._given_spaces)
+            if replay_buffer_class and not self.blueprint.observations.goal_conditioned and not self.blueprint.goals:
+                raise ValueError("HerReplayBuffer needs an env with goals, or achieved_goal=; else leave it out.")
 
     def _build(self, blueprint: Blueprint) -> tuple[Policy, Learner]:
         """The policy, on `blueprint.device`, and its learner."""
@@ -100,6 +122,8 @@ class AgentCore(BaseAlgorithm):
     def __getattr__(self, name: str) -> Any:
         if "settings" in self.__dict__ and name in vars(self.settings):
             return getattr(self.settings, name)
+        if name in ("blueprint", "policy", "learner"):
+            raise NoSpacesError("The model has no env, so its spaces come from data; call learn_offline first.")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -116,7 +140,8 @@ class AgentCore(BaseAlgorithm):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self.policy.serve(self)
+        if "policy" in state:
+            self.policy.serve(self)
 
     @property
     def exploration_rate(self) -> float:
@@ -132,6 +157,7 @@ class AgentCore(BaseAlgorithm):
     def fit(self) -> RewardTask:
         """Bring the closed-form parts and the sample states up to date with the replay buffer."""
         self._adapt_to(data := self.replay_buffer)
+        self.learner.env = self.env
         # Seeded by the data's size alone, so that a resumed run fits exactly what the unbroken one did.
         rng = np.random.default_rng([self.fit_seed, data.n_seen])
         if self._knows_more_than_its_buffer:
@@ -180,7 +206,8 @@ class AgentCore(BaseAlgorithm):
         return self._active.task(self.replay_buffer)
 
     def forget_plans(self) -> None:
-        self._active.forget_plans()
+        if "policy" in vars(self):
+            self._active.forget_plans()
 
     def _weights_or_settings_changed(self) -> None:
         if self._paused:
@@ -196,8 +223,13 @@ class AgentCore(BaseAlgorithm):
     def set_env(self, env: GymEnv | str, force_reset: bool = True) -> None:
         """Use another env with the same spaces, in any number of copies. Training always starts from a reset."""
         vectorized = vectorize(env)
-        space = ObservationCodec(vectorized.observation_space).space
-        if space != self.blueprint.observations.space or vectorized.action_space != self.action_space:
+        if "blueprint" not in vars(self):
+            self._attach(vectorized)
+            self._take_spaces(vectorized.observation_space, vectorized.action_space)
+            return
+        space = self._codec_for(vectorized.observation_space).space
+        pairs = ((self.blueprint.observations.space, space), (self.action_space, vectorized.action_space))
+        if not all(ours == theirs or (self.has_logged_spaces and fits_within(ours, theirs)) for ours, theirs in pairs):
             raise ValueError(
                 f"The env's spaces, {space} and {vectorized.action_space}, are not the model's, "
                 f"{self.blueprint.observations.space} and {self.action_space}; use an env like the one it was built on."
@@ -208,6 +240,13 @@ class AgentCore(BaseAlgorithm):
         if self.samples is not None:
             for concern in concerns_of_a_change(was_normalized, made_with, vectorized):
                 warnings.warn(concern, stacklevel=2)
+
+    def _codec_for(self, space: spaces.Space) -> ObservationCodec:
+        """How the model reads an env with this space. One that was trained on flat states takes whole goals."""
+        own = self.blueprint.observations
+        if not is_goal_conditioned(space) or "desired_goal" in own.fields:
+            return ObservationCodec(space, "none")
+        return ObservationCodec(space, "own" if own.is_dict else "whole")
 
     def _attach(self, env: GymEnv | str) -> None:
         vectorized = vectorize(env)
@@ -232,13 +271,44 @@ class AgentCore(BaseAlgorithm):
             if self.env is not None:
                 self.env.seed(seed)
 
-    def _setup_model(self) -> None:
-        codec = ObservationCodec(self.observation_space)
-        if self.policy_name == "CnnPolicy" and not any(field.is_image for field in codec.fields.values()):
-            raise ValueError(f"CnnPolicy needs uint8 images, but the observations are {codec.space}; use MlpPolicy.")
-        self.blueprint = Blueprint(codec, ActionCodec(self.action_space), self.policy_name, self.device)
+    def _take_spaces(self, observation_space: Any, action_space: Any, goal_kind: GoalKind | None = None) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._setup_model(goal_kind)
+
+    def _take_spaces_of(self, data: Dataset) -> None:
+        """A model with no env takes the data's spaces, and the data shows whether goals are whole observations."""
+        keys = data.states.dtype.names or ()
+        if "blueprint" not in vars(self):
+            found = (
+                logged if given is None else given
+                for logged, given in zip(spaces_of(data), self._given_spaces, strict=True)
+            )
+            self._take_spaces(*found)
+            self.has_logged_spaces = True
+        if self.blueprint.observations.goal_kind == "whole" and "achieved_goal" in keys:
+            self._hold_goals_as(goal_kind_of(self.observation_space, data.states))
+
+    def _hold_goals_as(self, kind: GoalKind) -> None:
+        if kind == "own" and self.blueprint.observations.goal_kind == "whole":
+            if self.samples is not None or self._active.request.task is not None:
+                raise ValueError(OTHER_UNITS)
+            self.settings.reopen()
+            self._make_blueprint(kind)
+            self._rebuild()
+
+    def _setup_model(self, goal_kind: GoalKind | None = None) -> None:
+        self._make_blueprint(goal_kind)
         self.set_random_seed(self.seed)
         self._rebuild()
+
+    def _make_blueprint(self, goal_kind: GoalKind | None) -> None:
+        space, achieved_goal = self.observation_space, self.settings.achieved_goal
+        names_a_key = isinstance(achieved_goal, str) and is_goal_conditioned(space)
+        codec = ObservationCodec(space, "own" if names_a_key else goal_kind)
+        if self.policy_name == "CnnPolicy" and not any(field.is_image for field in codec.fields.values()):
+            raise ValueError(f"CnnPolicy needs uint8 images, but the observations are {codec.space}; use MlpPolicy.")
+        goals = goal_space_of(codec, achieved_goal)
+        self.blueprint = Blueprint(codec, ActionCodec(self.action_space), self.policy_name, self.device, goals)
 
     def _rebuild(self) -> None:
         with torch.random.fork_rng(devices=[]):
@@ -256,7 +326,10 @@ class AgentCore(BaseAlgorithm):
 
     def get_parameters(self) -> dict[str, dict]:
         """A copy of the weights and tables, the optimisers, and the task with the sample states."""
-        tasks = {"samples": task_to_plain(self.samples), "current": task_to_plain(self.task)}
+        tasks = {
+            "samples": task_to_plain(self.samples),
+            "current": task_to_plain(self._active.to_save(self.replay_buffer)),
+        }
         return deepcopy({"policy": self.policy.state_dict(), "learner": self.learner.state_dict(), "task": tasks})
 
     def set_parameters(

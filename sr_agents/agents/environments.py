@@ -67,6 +67,24 @@ class SpacesOnly(gym.Env):
         self.observation_space, self.action_space = observation_space, action_space
 
 
+def given_spaces(env: VecEnv | None, observation_space: Any, action_space: Any) -> tuple[Any, Any]:
+    """The two spaces, or None for one that is left to the data."""
+    for name, space in {"observation_space": observation_space, "action_space": action_space}.items():
+        if space is not None and not isinstance(space, spaces.Space):
+            raise ValueError(f"{name} must be a Gymnasium space, such as Box(-1, 1, (2,)), not {space!r}.")
+        if space is not None and env is not None and space != getattr(env, name):
+            raise ValueError(f"{name} is for a model with no env, and this env has another; leave it out.")
+    return (observation_space, action_space) if env is None else (env.observation_space, env.action_space)
+
+
+def fits_within(logged: Any, actual: Any) -> bool:
+    """Whether data that shows the space `logged` can have come from an env with the space `actual`."""
+    if isinstance(logged, spaces.Dict):
+        has_keys = isinstance(actual, spaces.Dict) and logged.keys() == actual.keys()
+        return has_keys and all(fits_within(logged[key], actual[key]) for key in logged)
+    return type(logged) is type(actual) and logged.shape == actual.shape
+
+
 def evaluations_on(env: VecEnv, callback: BaseCallback) -> Iterator[EvalCallback]:
     """The EvalCallbacks within `callback` that step the training env itself."""
     if isinstance(callback, EvalCallback) and _innermost(callback.eval_env) & _innermost(env):

@@ -37,6 +37,8 @@ class Learner(ABC):
     train_freq = 1
     #: False if it keeps its own record of rewards, and notices by itself when they change.
     learns_from_buffer = True
+    #: The agent's env, if it has one. It is only asked what counts as reaching a goal.
+    env: Any = None
 
     def __init__(self) -> None:
         self.descents: dict[str, Descent] = {}

@@ -107,7 +107,6 @@ class OnlineRun(Run):
         assert agent.env is not None
         earlier, agent._paused = agent._paused, None
         earlier = earlier if earlier and earlier.data is self.data else None
-        self.relabeller: Relabeller = earlier.relabeller if earlier else Relabeller(self.data, agent.blueprint)
         resumed = earlier if agent.num_timesteps else None
         self.n_rounds: int = earlier.n_rounds if earlier else 0
         #: The steps and episodes since `train_freq` last came round.
@@ -116,10 +115,13 @@ class OnlineRun(Run):
         if resumed and resumed.env_state and resumed.env_state == resumed.collector.env_state():
             self.collector, self.explorer = resumed.collector, resumed.explorer
         else:
-            self.collector = Collector(agent.env, self.data)
+            is_open = agent.samples is None and not len(self.data) and agent.blueprint.observations.goal_kind == "whole"
+            self.collector = Collector(agent.env, self.data, None if is_open else agent.blueprint.observations)
+            agent._hold_goals_as(self.collector.codec.goal_kind)
             self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
             if agent.samples is not None:
                 self.explorer.refresh(agent.samples)
+        self.relabeller: Relabeller = earlier.relabeller if earlier else Relabeller(self.data, agent.blueprint)
         self.sharing_env = list(evaluations_on(agent.env, callback))
         # A loaded model is past its warm-up, but has no buffer. A short run must not spend all its steps on one.
         self.least_rows = min(max((agent._total_timesteps - agent.num_timesteps) // 4, 8), self._warm_up)
@@ -170,7 +172,11 @@ class OnlineRun(Run):
     def relabel(self) -> bool:
         """Whether earlier rewards were found to be another env's, and set aside."""
         agent, relabeller = self.agent, self.relabeller
-        if self.collector.goals is not None or not self.learner.learns_from_buffer or not relabeller.is_due():
+        if (
+            agent.blueprint.observations.goal_conditioned
+            or not self.learner.learns_from_buffer
+            or not relabeller.is_due()
+        ):
             return False
         if agent.samples is not None and agent._knows_more_than_its_buffer and relabeller.contradicts(agent.samples):
             agent.n_fitted = 0

@@ -16,6 +16,7 @@ _PROGRESS = (
     "data_label",
     "n_fitted",
     "env_arguments",
+    "has_logged_spaces",
     "_current_progress_remaining",
 )
 
@@ -35,6 +36,7 @@ def contents_of(agent: AgentCore) -> dict[str, Any]:
         "arguments": to_plain(arguments | {"tensorboard_log": log and str(log)} | agent.settings.spelled_out()),
         "observation_space": agent.observation_space,
         "action_space": agent.action_space,
+        "goal_kind": agent.blueprint.observations.goal_kind,
         "observation_statistics": agent.observation_statistics,
         "progress": {name.lstrip("_"): getattr(agent, name) for name in _PROGRESS},
         "generators": {
@@ -69,9 +71,8 @@ def restore[AnyAgent: AgentCore](
     arguments |= {name: value for name, value in overrides.items() if name in keywords}
     arguments["left_to_data"] = left_after_giving(arguments.get("left_to_data", ()), given)
     agent = cls(contents["policy"], None, device=device, _init_setup_model=False, **arguments)
-    agent.observation_space, agent.action_space = contents["observation_space"], contents["action_space"]
     agent._statistics = contents["observation_statistics"]
-    agent._setup_model()
+    agent._take_spaces(contents["observation_space"], contents["action_space"], contents["goal_kind"])
     agent._take_parameters(contents["parameters"], True)
     for name in opened:
         setattr(agent, name, AUTO)

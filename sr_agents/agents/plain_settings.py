@@ -31,6 +31,8 @@ def to_plain(value: Any, name: str = "") -> Any:
         return [to_plain(item, name) for item in value]
     if value is None or isinstance(value, str | Real | np.generic | np.ndarray):
         return value
+    if isinstance(value, slice):
+        return {"@slice": [value.start, value.stop, value.step]}
     if name == "learning_rate":
         return {"@schedule": np.array([value(progress) for progress in _SCHEDULE_POINTS], float)}
     if type(value) is VectorizedActionNoise:
@@ -50,6 +52,8 @@ def from_plain(value: Any, given: dict[str, Any], name: str = "") -> Any:
     match value:
         case {"@schedule": table}:
             return partial(_interpolated, table)
+        case {"@slice": ends}:
+            return slice(*ends)
         case {"@class": label}:
             require_known("network class", label, _LIBRARY_CLASSES)
             return _LIBRARY_CLASSES[label]

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from sr_agents import checkpoint
@@ -15,9 +16,10 @@ from sr_agents.agents.settings import DeepSettings
 from sr_agents.common.files import Location
 from sr_agents.data.batches import to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.goals import GoalSpace
 from sr_agents.networks.encoders import Encoder
 from sr_agents.networks.runner import Runner
-from sr_agents.tasks.task import GoalTask, RewardTask, Task
+from sr_agents.tasks.task import GoalTask, RewardTask
 
 #: What `act` samples with. None asks for the likeliest action.
 Rng = np.random.Generator | None
@@ -31,6 +33,8 @@ class Blueprint:
     actions: ActionCodec
     policy_name: str
     device: torch.device
+    #: None where goals are whole observations.
+    goals: GoalSpace | None = None
 
     def encoder(self, settings: DeepSettings) -> Encoder:
         return Encoder(self.observations, self.policy_name != "MlpPolicy", settings.policy_kwargs)
@@ -47,7 +51,10 @@ class Policy[Plan](nn.Module, ABC):
     memory_size = 0
     #: Whether `concerns` reports a goal that is outside the data or out of reach. If not, the agent checks the samples.
     judges_goals = False
+    #: Whether it is trained on the model's goal space, so that `plan_desired` is its best plan for a partial goal.
+    knows_goal_space = False
     _agent: Any = None
+    _achieved: tuple[RewardTask, KDTree] | None = None
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
     saved: ClassVar[tuple[str, ...]] = ()
     #: The parts of `state_dict` whose shapes may differ from one model to the next.
@@ -57,7 +64,7 @@ class Policy[Plan](nn.Module, ABC):
         super().__init__()
         self.blueprint, self.run = blueprint, Runner(blueprint.device)
 
-    def plan(self, task: Task, samples: RewardTask) -> Plan:
+    def plan(self, task: GoalTask | RewardTask, samples: RewardTask) -> Plan:
         """The plan for any number of rows that share one task."""
         return self.plan_goals(task.goal, samples) if isinstance(task, GoalTask) else self.plan_reward(task, samples)
 
@@ -68,6 +75,18 @@ class Policy[Plan](nn.Module, ABC):
     def plan_goals_quickly(self, goals: np.ndarray, samples: RewardTask) -> Plan:
         """`plan_goals` for exploring, where every update makes a plan stale."""
         return self.plan_goals(goals, samples)
+
+    def plan_desired(self, goals: np.ndarray, samples: RewardTask, quickly: bool = False) -> Plan:
+        """The plan for goals in the model's goal space. For each, it heads for the sample state that comes nearest."""
+        if space := self.blueprint.goals:
+            if self._achieved is None or self._achieved[0] is not samples:
+                self._achieved = (samples, KDTree(space(samples.observations), balanced_tree=False))
+            goals = samples.observations[self._achieved[1].query(goals)[1]]
+        return (self.plan_goals_quickly if quickly else self.plan_goals)(goals, samples)
+
+    def confuses(self, achieved: np.ndarray, samples: RewardTask) -> bool:
+        """Whether the policy cannot tell apart samples that differ in the values `achieved`."""
+        return False
 
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> Plan:
         """A policy that knows only goals heads for the sample that pays most."""

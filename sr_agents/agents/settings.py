@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Annotated, Any, ClassVar, Literal, Self, cast, get_origin
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from stable_baselines3 import HerReplayBuffer
 from torch import nn
 
 from sr_agents.common.names import require_known
@@ -22,10 +23,11 @@ Flag = Annotated[bool, Field()]
 _NEED = re.compile("^Input should be |, unable to .*")
 #: The keys of `policy_kwargs` that may follow another choice.
 NETWORK_SIZES = ("net_arch", "activation_fn")
+_HER_ARGUMENTS = ("n_sampled_goal", "goal_selection_strategy", "copy_info_dict", "handle_timeout_termination")
 #: The arguments of SB3's DQN and SAC that some agents, or all, have no use for.
 _SB3_ONLY = {
     *("action_noise", "batch_size", "ent_coef", "learning_rate", "max_grad_norm", "n_steps", "optimize_memory_usage"),
-    *("policy_kwargs", "replay_buffer_class", "replay_buffer_kwargs", "sde_sample_freq", "target_entropy"),
+    *("policy_kwargs", "sde_sample_freq", "target_entropy"),
     *("target_update_interval", "tau", "use_sde", "use_sde_at_warmup"),
 }
 
@@ -51,6 +53,8 @@ class Settings:
     exploration_final_eps: Share = 0.05
     #: Online: the share of episodes, in the first half of training, that ignore the reward and go somewhere new.
     roaming: Share = 0.0
+    #: The goal space: a list of entries, a Dict's key, or a batched function. None is a goal env's, or else the state.
+    achieved_goal: Any = None
     #: The names of the settings that are `AUTO`, or were until they were chosen.
     left_to_data: Sequence[str] = ()
 
@@ -66,6 +70,8 @@ class Settings:
         return cls(**arguments)
 
     def __post_init__(self) -> None:
+        if isinstance(self.achieved_goal, range):
+            self.achieved_goal = list(self.achieved_goal)
         automatic, adapters = _checks(cast(Any, type(self)))
         for name, adapter in adapters.items():
             try:
@@ -87,6 +93,11 @@ class Settings:
         """Choose once and for all: a setting that has a value, as a loaded model's have, keeps it."""
         vars(self).update({name: value for name, value in values.items() if getattr(self, name) == AUTO})
 
+    def reopen(self) -> None:
+        """Undo every choice, since the spaces that they were made for have changed."""
+        vars(self).update(dict.fromkeys(vars(self).keys() & self.left_to_data, AUTO))
+        self.__post_init__()
+
     def given(self, name: str) -> Any:
         """The setting if the user gave it, and else None."""
         return None if name in self.left_to_data else getattr(self, name)
@@ -97,7 +108,7 @@ class Settings:
         changed = vars(replace(self, **changes))
         if name in changed["left_to_data"] and (is_trained or name in self.fixed):
             changed[name] = getattr(self, name)
-        if name in self.fixed and changed[name] != getattr(self, name):
+        if name == "achieved_goal" or (name in self.fixed and changed[name] != getattr(self, name)):
             raise ValueError(
                 f"{name} shapes the networks, so it cannot change; build a new model with {name}={value!r}."
             )
@@ -120,6 +131,17 @@ def _checks(cls: Any) -> tuple[set[str], dict[str, TypeAdapter]]:
     automatic = {each.name for each in declared if isinstance(each.default, str) and each.default == AUTO}
     types: dict[str, Any] = {each.name: each.type for each in declared if get_origin(each.type) in (Annotated, Literal)}
     return automatic, {name: TypeAdapter(kind) for name, kind in types.items()}
+
+
+def hindsight_settings(buffer_class: Any, arguments: Mapping[str, Any] | None, kind: type[Settings]) -> dict[str, Any]:
+    """The settings that SB3's arguments for HER stand for. Every agent draws hindsight goals anyway."""
+    if buffer_class is not HerReplayBuffer and (buffer_class is not None or arguments):
+        raise ValueError(
+            "Of SB3's replay_buffer_class and replay_buffer_kwargs, only HerReplayBuffer's have a meaning."
+        )
+    for name in arguments or ():
+        require_known("replay_buffer_kwargs key", name, _HER_ARGUMENTS)
+    return {name: value for name, value in (arguments or {}).items() if name in kind.__dataclass_fields__}
 
 
 def left_after_giving(left_to_data: Sequence[str], names: Collection[str]) -> list[str]:

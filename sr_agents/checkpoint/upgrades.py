@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from sr_agents.data.codec import goal_kind_of
+
 
 def _name_the_representation(contents: dict[str, Any]) -> None:
     if contents.get("agent") in ("FB", "FBPiSwitch"):
@@ -56,6 +58,18 @@ def _soften_the_actor_critic(contents: dict[str, Any]) -> None:
         arguments["ent_coef"] = 0.0  # it stays greedy
 
 
+def _name_the_goal_kind(contents: dict[str, Any]) -> None:
+    """A goal that was no whole observation was a part of the state, and the networks still take it as one."""
+    if "progress" in contents:
+        contents["progress"]["has_logged_spaces"] = False
+        contents["goal_kind"] = "whole" if goal_kind_of(contents["observation_space"]) == "whole" else "none"
+
+
 #: For each earlier format, the step that turns its contents into those of the next.
-UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {1: _name_the_representation, 2: _rename_parts, 3: _extend}
+UPGRADES: dict[int, Callable[[dict[str, Any]], None]] = {
+    1: _name_the_representation,
+    2: _rename_parts,
+    3: _extend,
+    4: _name_the_goal_kind,
+}
 FORMAT_VERSION = max(UPGRADES) + 1

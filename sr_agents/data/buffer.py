@@ -117,6 +117,8 @@ class Buffer:
     def fitted_to(self, observations: ObservationCodec, actions: ActionCodec) -> Self:
         """This data in the layout of an env's spaces. It shares memory, but appending to it leaves this one alone."""
         stored, taken = _with_axis(self.states, observations.space), _with_axis(self.actions, actions.space)
+        if observations.goal_kind == "whole" and stored.dtype.names:
+            stored = stored["observation"]
         try:
             states, single = observations.encode(stored, "dataset's observation array")
             taken, single_action = actions.field.encode(taken, "dataset's action array")
@@ -130,6 +132,8 @@ class Buffer:
         fitted = copy.copy(self)
         fitted._arrays = {name: self.column(name) for name in self._arrays}
         fitted._arrays.update(states=states, actions=taken, last=self.last.copy())
+        if "desired_goal" in (self.states.dtype.names or ()) and observations.goal_conditioned:
+            fitted._arrays["rewards"] = np.zeros_like(self.rewards)  # they were for goals that are not kept
         fitted._lengths, fitted._pending, fitted.n_foreign = dict(self._lengths), [], len(self)
         fitted.end_episodes()
         return fitted

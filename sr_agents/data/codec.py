@@ -6,21 +6,29 @@ uint8 for pixels, and a structured array with a field per key for Dict spaces.
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
-_GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
+#: How a goal env's goals are held: as "whole" observations, in their "own" space, or "none", as part of the state.
+GoalKind = Literal["none", "whole", "own"]
+_GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 
 
 def is_goal_conditioned(space: spaces.Space) -> bool:
-    """Whether `space` is SB3's goal Dict, with goals that are whole observations."""
-    return (
-        isinstance(space, spaces.Dict)
-        and set(space.spaces) == set(_GOAL_KEYS)
-        and space["desired_goal"].shape == space["observation"].shape
-    )
+    """Whether `space` is a goal env's Dict, as in SB3 and Gymnasium-Robotics."""
+    return isinstance(space, spaces.Dict) and space.keys() >= _GOAL_KEYS
+
+
+def goal_kind_of(space: Any, seen: Any = None) -> GoalKind:
+    """A goal with the observation's shape is a whole one, unless observations `seen` show other values in it."""
+    if not is_goal_conditioned(space):
+        return "none"
+    is_whole = space.keys() == _GOAL_KEYS and space["desired_goal"].shape == space["observation"].shape
+    if is_whole and seen is not None:
+        is_whole = np.allclose(seen["achieved_goal"], seen["observation"], atol=0)
+    return "whole" if is_whole else "own"
 
 
 def as_stored(values: Any) -> np.ndarray:
@@ -139,10 +147,13 @@ class Field:
 class ObservationCodec:
     """Turns observations into batches and back. Data, goals, reward functions and `predict` all pass through it."""
 
-    def __init__(self, space: spaces.Space) -> None:
-        self.goal_conditioned = is_goal_conditioned(space)
-        #: The space of states: the env's own, less the goals of a goal-conditioned env.
-        self.space: spaces.Space = space["observation"] if self.goal_conditioned else space  # type: ignore[index]
+    def __init__(self, space: Any, goal_kind: GoalKind | None = None) -> None:
+        self.goal_kind = goal_kind or goal_kind_of(space)
+        self.goal_conditioned = self.goal_kind != "none"
+        #: The space of states: the env's own, less a goal env's `desired_goal`, and less any copy of the observation.
+        self.space: spaces.Space = space["observation"] if self.goal_kind == "whole" else space
+        if self.goal_kind == "own":
+            self.space = spaces.Dict({key: part for key, part in space.items() if key != "desired_goal"})
         self.is_dict = isinstance(self.space, spaces.Dict)
         parts = self.space.spaces if isinstance(self.space, spaces.Dict) else {"": self.space}
         self.fields = {key: Field(parts[key]) for key in sorted(parts)}
@@ -157,16 +168,11 @@ class ObservationCodec:
                 observations = observations["observation"]
             return self.fields[""].encode(observations, what)
         keys = observations.dtype.names if isinstance(observations, np.ndarray) else observations
-        if not isinstance(observations, Mapping | np.ndarray) or set(keys or ()) != set(self.fields):
+        aside = {"desired_goal"} if self.goal_conditioned else set()
+        if not isinstance(observations, Mapping | np.ndarray) or set(keys or ()) - aside != set(self.fields):
             raise ValueError(f"The {what} must be a dict with the keys {list(self.fields)}.")
         encoded = {key: field.encode(observations[key], f"{what}'s {key!r}") for key, field in self.fields.items()}
         return as_stored({key: batch for key, (batch, _) in encoded.items()}), all(one for _, one in encoded.values())
-
-    def goals_in(self, observations: Any) -> np.ndarray | None:
-        """Each row's `desired_goal`, if the observations carry one."""
-        if self.is_dict or not isinstance(observations, dict) or "desired_goal" not in observations:
-            return None
-        return self.encode(observations["desired_goal"], "desired_goal")[0]
 
     def decode(self, batch: np.ndarray) -> np.ndarray | dict[str, np.ndarray]:
         """A copy of `batch` as the env would give it, for a user's function."""

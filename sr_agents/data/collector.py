@@ -3,6 +3,7 @@
 import math
 import pickle
 import warnings
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -13,7 +14,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_nor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sr_agents.data.buffer import Buffer
-from sr_agents.data.codec import ObservationCodec, as_stored
+from sr_agents.data.codec import ObservationCodec, as_stored, goal_kind_of
 from sr_agents.data.normalization import (
     HIDDEN_NORMALIZER,
     observation_normalizer,
@@ -22,6 +23,10 @@ from sr_agents.data.normalization import (
     unnormalize,
 )
 
+OTHER_UNITS = (
+    "The env's achieved_goal is not its observation, as the model took it to be; "
+    "build one with achieved_goal='achieved_goal'."
+)
 _STEPS_TO_SEE_ROUNDING = 100
 _PLAIN = (int, float, np.generic, np.ndarray, np.random.Generator)
 
@@ -35,9 +40,9 @@ class _FinalCopy(gym.Wrapper):
 class Collector:
     """Holds a VecEnv's current observations, and stores each step in the user's units."""
 
-    def __init__(self, env: VecEnv, data: Buffer) -> None:
+    def __init__(self, env: VecEnv, data: Buffer, codec: ObservationCodec | None = None) -> None:
+        """With no `codec`, the first observations say how a goal env's goals are held."""
         self.env, self.data = env, data
-        self._codec = ObservationCodec(env.observation_space)
         self._normalizer = observation_normalizer(env)
         self._reward_normalizer = unwrap_vec_normalize(env)
         self._inner: Any = env.unwrapped
@@ -48,12 +53,17 @@ class Collector:
         self._n_like_resets = 0
         self._first_seen: list[np.ndarray] | None = [] if env.observation_space.dtype == np.float64 else None
         require_fixed_units(env)
-        self.reset()
+        raw, space = env.reset(), env.observation_space
+        self.codec = codec or ObservationCodec(space, goal_kind_of(space, self._original(raw)))
+        self._begin(raw)
 
     def reset(self) -> None:
+        self._begin(self.env.reset())
+
+    def _begin(self, raw: Any) -> None:
         self.data.end_episodes()
         self.starts = np.ones(self.env.num_envs, bool)
-        self._observe(raw := self.env.reset())
+        self._observe(raw)
         self._states_at_reset = [_plain_state(each.unwrapped) for each in self._guarded or ()]
         if self._normalizer:
             expected = self._normalizer.normalize_obs(self._normalizer.get_original_obs())
@@ -74,8 +84,11 @@ class Collector:
                 if self._normalizer:
                     final = unnormalize(final, statistics_of(self._normalizer))
                     info["terminal_observation"] = self._normalizer.normalize_obs(final)
-                arrived[row] = self._codec.encode(final, "env's observation")[0][0]
-                terminated[row] = not info.get("TimeLimit.truncated") and not reached_goal(self._codec, info)
+                arrived[row] = self.codec.encode(final, "env's observation")[0][0]
+                if self.codec.goal_kind == "whole" != goal_kind_of(self.env.observation_space, final):
+                    raise ValueError(OTHER_UNITS)
+                is_cut = info.get("TimeLimit.truncated")
+                terminated[row] = not (is_cut or reached_goal(self.codec, final, info, self.env))
                 if self._guarded is None:
                     self._watch_for_reuse(
                         *(batch[row].tobytes() for batch in (observations, arrived, self.observations))
@@ -84,7 +97,7 @@ class Collector:
         if not math.isfinite(sum(paid.tolist())):
             raise ValueError("The env's reward is NaN or infinite; fix the env, then train again.")
         #: The latest step as stored: its rewards, the observations arrived in, and whether each was terminal.
-        self.outcome = (state_rewards(self._codec, paid), arrived, terminated)
+        self.outcome = (state_rewards(self.codec, paid), arrived, terminated)
         self.data.append(observations, actions, *self.outcome, dones)
         self.starts = dones
         return rewards, dones, infos
@@ -129,11 +142,14 @@ class Collector:
                 stacklevel=2,
             )
 
+    def _original(self, raw: Any) -> Any:
+        return self._normalizer.get_original_obs() if self._normalizer else raw
+
     def _observe(self, raw: Any) -> None:
         self.raw_observations = raw
-        original = self._normalizer.get_original_obs() if self._normalizer else raw
-        self.observations = self._codec.encode(original, "env's observation")[0].copy()
-        self.goals = self._codec.goals_in(original)
+        #: As the env gave them, before any VecNormalize.
+        self.original_observations = original = self._original(raw)
+        self.observations = self.codec.encode(original, "env's observation")[0].copy()
         if self._first_seen is not None:
             self._first_seen.append(np.array(original).reshape(self.env.num_envs, -1))
             if len(self._first_seen) == _STEPS_TO_SEE_ROUNDING:
@@ -152,9 +168,24 @@ def require_single_env(env: Any) -> None:
         raise ValueError(f"env must be a Gymnasium env, an SB3 VecEnv or an env id, not {type(env).__name__}.")
 
 
-def reached_goal(codec: ObservationCodec, info: dict[str, Any]) -> bool:
-    """A goal env ends an episode at that episode's goal. The state itself is not terminal."""
-    return codec.goal_conditioned and bool(info.get("is_success", info.get("success")))
+def env_method(env: gym.Env | VecEnv, name: str) -> Callable[..., Any] | None:
+    """The method of that name, if the env has one. Of several envs, it is the first's."""
+    if not isinstance(env, VecEnv):
+        return env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
+    return (lambda *arguments: env.env_method(name, *arguments, indices=0)[0]) if env.has_attr(name) else None
+
+
+def reached_goal(codec: ObservationCodec, final: Any, info: dict[str, Any], env: gym.Env | VecEnv) -> bool:
+    """Whether a goal env ended an episode for reaching that episode's goal. The state itself is then not terminal."""
+    if not codec.goal_conditioned:
+        return False
+    if (success := info.get("is_success", info.get("success"))) is not None:
+        return bool(success)
+    if (ends := env_method(env, "compute_terminated")) is None:
+        return False
+    # A failure would end the episode whatever the goal, such as one far away.
+    achieved, desired = final["achieved_goal"], final["desired_goal"]
+    return bool(ends(achieved, desired, info)) and not ends(achieved, desired + 1e6, info)
 
 
 def state_rewards(codec: ObservationCodec, rewards: np.ndarray) -> np.ndarray:

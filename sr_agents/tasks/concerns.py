@@ -7,6 +7,10 @@ MOST_CUT_OFF = 0.1
 PREFERS_TO_END = (
     "The reward is negative everywhere, so the agent prefers to terminate; add a constant if it should not."
 )
+CONFUSED = (
+    "The agent steers by slow coordinates that do not show this goal, so it may not reach it; "
+    "raise n_coordinates, or use SF."
+)
 OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
 

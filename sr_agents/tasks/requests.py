@@ -11,8 +11,9 @@ import numpy as np
 from sr_agents.common.arrays import in_chunks
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goals import GoalSpace
 from sr_agents.tasks.rewards import stands_out
-from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, RewardTask, Task, most_samples
+from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, PartialGoal, RewardTask, Task, most_samples
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,21 @@ class TaskRequest:
     label: Callable[[RewardTask], RewardTask] | None = None
     #: Whether it has yet to be held against the training data, as one that was set before training has.
     needs_check: bool = False
+    #: The goal space of a partial goal, if it is not the model's own.
+    space: GoalSpace | None = None
 
     @classmethod
     def of(
-        cls, codec: ObservationCodec, goal: Any, reward: Any, transition_reward: Any, observations: Any, rewards: Any
+        cls,
+        codec: ObservationCodec,
+        own_space: GoalSpace | None,
+        goal: Any,
+        reward: Any,
+        transition_reward: Any,
+        observations: Any,
+        rewards: Any,
+        achieved_goal: Any,
+        tolerance: Any,
     ) -> Self:
         if (observations is None) != (rewards is None):
             raise ValueError("observations and rewards go together; give both.")
@@ -34,6 +46,17 @@ class TaskRequest:
         given = [name for name, value in forms.items() if value is not None]
         if len(given) > 1:
             raise ValueError(f"A task has one form, but {' and '.join(given)} were given; keep one.")
+        is_partial = achieved_goal is not None or tolerance is not None
+        if is_partial and goal is None:
+            raise ValueError("achieved_goal and tolerance describe a goal; give goal= too.")
+        if goal is not None and (is_partial or own_space):
+            space = (
+                (own_space or GoalSpace(codec, slice(None)))
+                if achieved_goal is None
+                else GoalSpace(codec, achieved_goal)
+            )
+            other = None if space == own_space else space
+            return cls(PartialGoal.of(goal, space, tolerance), needs_check=True, space=other)
         if goal is not None:
             return cls(GoalTask.of(goal, codec), needs_check=True)
         if observations is not None:

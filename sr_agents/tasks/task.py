@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from sr_agents.data.codec import ObservationCodec, as_stored
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goals import GoalSpace, tolerance_for
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.tasks.rewards import baseline_of
 
@@ -30,6 +32,32 @@ class GoalTask:
         if len(batch) != 1:
             raise ValueError(f"The goal is a batch of {len(batch)}; give one observation of {codec.space}.")
         return cls(batch.copy())
+
+
+@dataclass(frozen=True, eq=False)
+class PartialGoal:
+    """Reach `point` (1, size) of a goal space, to within `tolerance`, and stay. A tolerance of 0 is left to the data."""
+
+    point: np.ndarray
+    tolerance: np.ndarray
+
+    @classmethod
+    def of(cls, goal: Any, space: GoalSpace, tolerance: Any) -> Self:
+        if len(point := space.encode(goal)) != 1:
+            raise ValueError(f"The goal is a batch of {len(point)}; give one of size {space.size}.")
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 < float(tolerance) < np.inf):
+            raise ValueError(f"tolerance must be a distance above 0, in the goal's units, not {tolerance!r}.")
+        return cls(point, np.array(tolerance or 0.0, float))
+
+    def radius_among(self, achieved: np.ndarray) -> float:
+        """The tolerance. One from the data is at least wide enough for a few of the values `achieved`, if any is near."""
+        if self.tolerance:
+            return float(self.tolerance)
+        radius, gaps = tolerance_for(achieved), self.gaps(achieved)
+        return radius if gaps.min() <= radius else min(float(np.quantile(gaps, 1e-3)), 3 * radius)
+
+    def gaps(self, achieved: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(achieved - self.point.astype(float), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +181,7 @@ class RewardTask:
         return replace(self, rewards=_checked_rewards(rewards, n, "reward function's result"))
 
 
-Task = GoalTask | RewardTask
+Task = GoalTask | PartialGoal | RewardTask
 
 
 def most_samples(data: Dataset) -> int:
@@ -205,4 +233,4 @@ def task_to_plain(task: Task | None) -> dict[str, np.ndarray]:
 def task_from_plain(arrays: dict[str, np.ndarray]) -> Any:
     if not arrays:
         return None
-    return GoalTask(**arrays) if "goal" in arrays else RewardTask(**arrays)
+    return (GoalTask if "goal" in arrays else PartialGoal if "point" in arrays else RewardTask)(**arrays)

@@ -77,7 +77,8 @@ class FBPiSwitch(LatentAgent):
         """`E[γ^H]`, where `H` is the time to reach `subgoal`. Give one of each, one and a batch, or equal batches."""
         observations, subgoals, _, single = self._pairs(observation, subgoal)
         with torch.inference_mode():
-            reach = self.policy.switching_terms_of(self._plan_for(subgoals), observations, subgoals)["reach"]
+            plan: Any = self.policy.plan_goals(subgoals, self.trained_samples())
+            reach = self.policy.switching_terms_of(plan, observations, subgoals)["reach"]
         return reach[0] if single else reach
 
     def switching_advantage(self, observation: Any, subgoal: Any, proxy: bool = False) -> np.ndarray:

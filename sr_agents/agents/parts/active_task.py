@@ -10,8 +10,11 @@ from sr_agents.agents.parts.support import Support, Verdict
 from sr_agents.agents.policy import Policy, Rng
 from sr_agents.common.arrays import RowIndex
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goals import GoalSpace
+from sr_agents.tasks.concerns import CONFUSED
+from sr_agents.tasks.partial_goals import as_reward
 from sr_agents.tasks.requests import TaskRequest
-from sr_agents.tasks.task import GoalTask, RewardTask, Task
+from sr_agents.tasks.task import GoalTask, PartialGoal, RewardTask, Task
 
 
 class ActiveTask:
@@ -62,7 +65,7 @@ class ActiveTask:
         samples, policy = self.samples, self.policy
         has_task = self.can_plan(None, data)
         if samples is not None and (has_task or policy.memory_size):
-            plan = self.plan(None if has_task else samples.observations[:1], data, is_training=False)
+            plan = self.plan(None, data, False) if has_task else policy.plan_goals(samples.observations[:1], samples)
             for rows in (samples.observations[:1], samples.observations[:8]) if policy.memory_size else ():
                 policy.act(plan, rows, np.zeros((len(rows), policy.memory_size)), None)
 
@@ -76,13 +79,20 @@ class ActiveTask:
             self.request = self.request.labelled(self.samples, data)
         return self.request.task
 
+    def to_save(self, data: Dataset) -> Task | None:
+        """The task as plain values. A goal in a space that is not the model's own becomes the samples' labels."""
+        task, space = self.task(data), self.request.space
+        if isinstance(task, PartialGoal) and space is not None:
+            return self.samples and as_reward(task, space, self.samples)[0]
+        return task
+
     def adopt(self, request: TaskRequest, data: Dataset) -> None:
         """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
         plans = None
         if self.samples is not None:
             request = request.labelled(self.samples, data).checked(data)
             if request.task is not None:
-                plan, verdict, _ = plans = self._plans_for(request.task, self.samples)
+                plan, verdict, _ = plans = self._plans_for(request, self.samples)
                 for concern in (*self.policy.concerns(plan, self.samples), *(verdict.concerns if verdict else ())):
                     warnings.warn(concern, stacklevel=3)
         self.request, self._plans = request, plans
@@ -97,14 +107,14 @@ class ActiveTask:
         if goals is not None:
             key = goals.tobytes()
             if self._goal_plan is None or self._goal_plan[0] != key:
-                self._goal_plan = (key, self.policy.plan_goals(goals.copy(), samples))
+                self._goal_plan = (key, self.policy.plan_desired(goals.copy(), samples))
             return self._goal_plan[1]
         if self.request.needs_check and not is_training:  # during training, the data may yet come to cover it
             self.adopt(self.request, data)
         if self._plans is None:
             if not self.can_plan(None, data):
                 raise ValueError("The training data had no rewards, so there is no task yet; call set_task first.")
-            self._plans = self._plans_for(self.task(data) or samples, samples)
+            self._plans = self._plans_for(self.request, samples)
         return self._plans[0]
 
     def redirect_cut_off(self, actions: np.ndarray, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> None:
@@ -115,7 +125,22 @@ class ActiveTask:
             if rows.any():
                 actions[rows] = self.policy.act(second_best, observations[rows], memory[rows], rng)
 
-    def _plans_for(self, task: Task, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
+    def _plan_partial_goal(
+        self, goal: PartialGoal, other: GoalSpace | None, samples: RewardTask
+    ) -> tuple[Any, Verdict]:
+        policy, space = self.policy, other or self.policy.blueprint.goals
+        assert space is not None
+        task, concerns = as_reward(goal, space, samples)
+        if policy.confuses(space(samples.observations), samples):
+            concerns.append(CONFUSED)
+        if policy.knows_goal_space and other is None:
+            return policy.plan_desired(goal.point, samples), Verdict(goal.point, concerns)
+        return policy.plan(task, samples), Verdict(goal.point, concerns)
+
+    def _plans_for(self, request: TaskRequest, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
+        task = request.task or samples
+        if isinstance(task, PartialGoal):
+            return *self._plan_partial_goal(task, request.space, samples), None
         if task.starts_with(samples) if isinstance(task, RewardTask) else self.policy.judges_goals:
             return self.policy.plan(task, samples), None, None
         if isinstance(task, RewardTask) and (task.actions is not None or task.terminated is not None):

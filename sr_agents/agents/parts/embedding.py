@@ -5,13 +5,16 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 from scipy import linalg
+from scipy.spatial import KDTree
 
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import AUTO, DeepSettings
-from sr_agents.common.arrays import in_chunks
+from sr_agents.common.arrays import in_chunks, k_nearest
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.data.summary.slow_features import MAX_COORDINATES
 from sr_agents.networks.encoders import Whitener
+from sr_agents.tasks.task import RewardTask
 
 NCoordinates = Annotated[int, Field(ge=1, le=MAX_COORDINATES)]
 
@@ -56,6 +59,15 @@ class EmbeddingPolicy[Plan](Policy[Plan]):
         self.encoder = blueprint.encoder(settings)
         self.settings: Any = settings
         self.embedding = Embedding(self.encoder.whitener)
+
+    def confuses(self, achieved: np.ndarray, samples: RewardTask) -> bool:
+        """Samples that are neighbours in slow coordinates should achieve nearly the same."""
+        if distinct_states(samples.observations) is not None:
+            return False
+        every = 1 + len(achieved) // 2000
+        points, achieved = self.embedding(samples.observations[::every]), achieved[::every].astype(float)
+        neighbours = k_nearest(KDTree(points), points, 2)[1][:, -1]
+        return bool(np.square(achieved - achieved[neighbours]).sum(1).mean() > 0.5 * achieved.var(0).sum())
 
     def tables(self) -> dict[str, np.ndarray]:
         return {"projection": self.embedding.projection, "axes": self.embedding.axes}

@@ -8,6 +8,7 @@ from sr_agents.agents.parts.coverage import Coverage
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Settings
 from sr_agents.data.collector import Collector
+from sr_agents.data.goals import desired_goals
 from sr_agents.tasks.task import RewardTask
 
 _LONGEST_HOLD = 100
@@ -28,6 +29,11 @@ def is_coverable(blueprint: Blueprint) -> bool:
     return n_real_numbers(blueprint) <= _MOST_COVERED_ENTRIES
 
 
+def is_body(blueprint: Blueprint) -> bool:
+    """Box actions, many real numbers and no goals. A held action would topple it, so the actor's own noise explores."""
+    return not (blueprint.actions.discrete or is_coverable(blueprint) or blueprint.observations.goal_conditioned)
+
+
 class Explorer:
     """Follows the policy, broken by random actions that are held for a Zipf-distributed time (Dabney et al. 2021).
 
@@ -44,6 +50,7 @@ class Explorer:
         self._stale = False
         self._coverage: Coverage | None = None
         self._has_task, self._n_episodes = True, 0
+        self._has_goals = policy.blueprint.observations.goal_conditioned
         self._covering_share = settings.roaming if is_coverable(policy.blueprint) else 0
         self._longest_hold = _LONGEST_HOLD
         self._steps_to_cover = np.zeros(n_envs, np.int64)
@@ -82,7 +89,7 @@ class Explorer:
         """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
 
     def _covering_envs(self, collector: Collector, progress: float) -> np.ndarray:
-        share = self._covering_share if progress < _COVERING_ENDS and collector.goals is None else 0
+        share = self._covering_share if progress < _COVERING_ENDS and not self._has_goals else 0
         for env in collector.starts.nonzero()[0]:
             self._n_episodes += 1
             is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
@@ -101,8 +108,10 @@ class Explorer:
 
     def _follow_policy(self, collector: Collector) -> np.ndarray:
         assert self.samples is not None
-        if collector.goals is not None:
-            self._plan = self.policy.plan_goals_quickly(collector.goals, self.samples)
+        if self._has_goals:
+            blueprint = self.policy.blueprint
+            goals: Any = desired_goals(collector.original_observations, blueprint.observations, blueprint.goals)
+            self._plan = self.policy.plan_desired(goals, self.samples, quickly=True)
         elif self._plan is None:
             self._plan = self.policy.plan(self.samples, self.samples)
         return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
@@ -112,4 +121,4 @@ class Explorer:
         data, rewards, self._stale = collector.data, self.samples.rewards, False
         paid = rewards[self.samples.weights > 0]
         # A constant reward matters once episodes terminate: it then pays to end them, or to last.
-        self._has_task = collector.goals is not None or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
+        self._has_task = self._has_goals or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))

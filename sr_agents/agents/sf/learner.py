@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.learner import Learner, Metrics, Phase
+from sr_agents.agents.parts.actor_critic.hindsight import HindsightTraining
 from sr_agents.agents.parts.actor_critic.training import ActorCriticTraining
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
@@ -37,40 +38,51 @@ class SFLearner(Learner):
         self.modules["universal"] = self.universal_target = TargetNetwork(policy.universal)
         self.descents["transfer"] = Descent([*policy.universal.parameters(), *self.features.parameters()])
         statistics = [*policy.encoder.whitener.buffers(False), *self.features.statistics()]
+        self.hindsight = policy.goal_critic and HindsightTraining(policy.goal_critic, self)
+        statistics += self.hindsight.statistics if self.hindsight else []
         self.schedule = StatisticsSchedule([policy.actor_critic.reward_scale, *statistics])
 
     @property
     def phases(self) -> Sequence[Phase]:
-        if not self.features.rewarded:
+        phases = [Phase("reward", 3, self.reward.sample, self.update_reward)] * bool(self.features.rewarded)
+        if self.hindsight:
+            phases.append(Phase("goals", 3, self.hindsight.sample, self.update_goals))
+        if not phases:
             interval = _STEPS_PER_UPDATE // self.train_freq
             return [Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval)]
-        early = 8 if self.actions.discrete or self.settings.batch_norm else 4
-        is_early = self.reward.target.n_updates < _EARLY_UPDATES
+        early = 8 if self.actions.discrete or self.settings.batch_norm or self.hindsight else 4
+        is_early = (self.hindsight.training if self.hindsight else self.reward).target.n_updates < _EARLY_UPDATES
         interval = self.settings.choose("transfer_interval", early if is_early else _LATE_INTERVAL)
-        return [
-            Phase("reward", 3, self.reward.sample, self.update_reward),
-            Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval),
-        ]
+        return [*phases, Phase("transfer", 1, self.sample_tasks, self.update_transfer, interval)]
 
     def default_budget(self, data: Dataset) -> int:
-        return 12_000 if data.rewards.any() else 3_000
+        return 3_000 + 9_000 * (bool(data.rewards.any()) + bool(self.hindsight))
 
     def fit(self, data: Dataset, rng: np.random.Generator) -> None:
         self.settings.settle(gamma=_gamma_for(data))
         with self.schedule.refitting(at_once=not (self.reward.target.n_updates or self.universal_target.n_updates)):
             self.policy.encoder.whitener.fit(data.states, damps_spikes=self.settings.batch_norm)
-            self.reward.fit(data)
+            self.reward.fit(data.rewards, data.terminated)
             self.features.fit(data)
+            if self.hindsight:
+                self.hindsight.fit(data)
 
     def fit_part(self, data: Dataset, rng: np.random.Generator) -> None:
         self.features.note_kinds(data)
         if not self.reward.target.n_updates:
-            self.reward.fit(data)
+            self.reward.fit(data.rewards, data.terminated)
+        if self.hindsight:
+            self.hindsight.fit_part(data)
 
     def update_reward(self, sampled: Any) -> Metrics:
         metrics = self.reward.update(sampled)
         self.schedule.advance()
         return metrics
+
+    def update_goals(self, sampled: Any) -> Metrics:
+        assert self.hindsight
+        self.schedule.advance()
+        return self.hindsight.update(sampled)
 
     def sample_tasks(self, sampler: Sampler) -> tuple[Transitions, Tensor, Tensor]:
         """Transitions, the weights of random rewards, and for each task another reward to value its policy by."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sr_agents.agents.parts.actor_critic.hindsight import GoalActorCritic
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
 from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
@@ -39,6 +40,8 @@ class Solution:
     #: The task pays `scale` × the reward that was solved + `shift`.
     scale: float = 1.0
     shift: float = 0.0
+    #: Points of the goal space, one or one for each row. They too have a network of their own.
+    goals: np.ndarray | None = None
 
 
 class SFPolicy(PlanPerGoal[Solution]):
@@ -49,6 +52,8 @@ class SFPolicy(PlanPerGoal[Solution]):
         self.universal = UniversalSF(self.features.encoder.width, self.features.size, blueprint.actions, settings)
         self.encoder = blueprint.encoder(settings)
         self.actor_critic = ActorCritic(self.encoder.width, blueprint.actions, settings)
+        self.goal_critic = blueprint.goals and GoalActorCritic(blueprint, settings)
+        self.knows_goal_space = self.goal_critic is not None
         self._fitted_q: FittedQIteration | None = None
 
     def tables(self) -> dict[str, np.ndarray]:
@@ -71,6 +76,9 @@ class SFPolicy(PlanPerGoal[Solution]):
     def plan_goals_quickly(self, goals: np.ndarray, samples: RewardTask) -> list[Solution]:
         return [self.plan_goal(goal, samples, sweep=False) for goal in goals[:, None]]
 
+    def plan_desired(self, goals: np.ndarray, samples: RewardTask, quickly: bool = False) -> list[Solution]:
+        return [Solution(samples, goals=goals)] if self.goal_critic else super().plan_desired(goals, samples, quickly)
+
     @torch.no_grad()
     def plan_reward(self, task: RewardTask, samples: RewardTask) -> list[Solution]:
         terminates = bool(self.features.terminates)
@@ -83,7 +91,8 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def act(self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         if plan[0].factors is None:
-            return self.actor_critic.act(self.encoder.of_array(observations), self.run, rng)
+            networks, inputs = self._actor_critic_for(plan[0], observations)
+            return networks.act(inputs, self.run, rng)
         actions = by_plan(self._best_actions, plan, observations)
         if rng is None or self.blueprint.actions.discrete:
             return actions
@@ -104,6 +113,11 @@ class SFPolicy(PlanPerGoal[Solution]):
     def successor_features(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions, d), or (n, d) for the best continuous action."""
         return by_plan(self._successor_features, plan, observations)
+
+    def _actor_critic_for(self, solution: Solution, observations: np.ndarray) -> tuple[ActorCritic, np.ndarray]:
+        if self.goal_critic and solution.goals is not None:
+            return self.goal_critic.networks, self.goal_critic.of_arrays(observations, solution.goals)
+        return self.actor_critic, self.encoder.of_array(observations)
 
     def _solve(self, reward: FittedReward, samples: RewardTask, sweep: bool) -> Solution:
         # GPI (Barreto et al. 2017) compares the policies that go to each goal, and the best one for `φ·weights`.
@@ -150,7 +164,8 @@ class SFPolicy(PlanPerGoal[Solution]):
     def _best_actions(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
-            return self.actor_critic.act(self.encoder.of_array(observations), self.run, None)
+            networks, inputs = self._actor_critic_for(solution, observations)
+            return networks.act(inputs, self.run, None)
         actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
         if coefficients.shape[2] > 1:
             actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
@@ -159,7 +174,8 @@ class SFPolicy(PlanPerGoal[Solution]):
     def _q_values(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
-            return self.actor_critic.q_values(self.encoder(self.tensor(observations))).numpy(force=True)
+            networks, inputs = self._actor_critic_for(solution, observations)
+            return networks.q_values(self.tensor(inputs)).numpy(force=True)
         coefficients = self._coefficients(solution, observations)
         if codec.discrete:
             values = _for_each_action(coefficients).amax(2)
@@ -170,6 +186,8 @@ class SFPolicy(PlanPerGoal[Solution]):
         return values.numpy(force=True)
 
     def _arrival_rewards(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
+        if self.goal_critic and solution.goals is not None:
+            return self.goal_critic.is_there(observations, solution.goals, solution.samples.observations)
         if solution.reward is None:
             arrivals = replace(solution.samples, previous=None, actions=None)
             solution.reward = FittedReward.of(self.features, arrivals, solution.samples, n_goals=0)
@@ -177,6 +195,8 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def _successor_features(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         fitted_q, codec = self._fitted_q_of(solution.samples), self.blueprint.actions
+        if solution.goals is not None and len(solution.goals) > 1:
+            raise ValueError("successor_features takes one desired_goal at a time.")
         if solution.successors is None:
             next_actions = self._best_actions(solution, fitted_q.arrivals)
             solution.successors = fitted_q.successors(self.features.public(fitted_q.arrivals), next_actions)

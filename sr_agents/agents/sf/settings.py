@@ -7,9 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 from stable_baselines3.common.utils import LinearSchedule
 
-from sr_agents.agents.parts.actor_critic.exploration import is_body
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE, ActorCriticSettings, CriticSettings
-from sr_agents.agents.parts.exploration import is_coverable, n_real_numbers
+from sr_agents.agents.parts.exploration import is_body, is_coverable, n_real_numbers
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import AUTO, Flag, Schedule
 

@@ -14,7 +14,7 @@ from sr_agents.common.files import MAX_ARCHIVE_BYTES
 from sr_agents.common.limits import step_count, whole_number
 from sr_agents.common.names import make_env
 from sr_agents.data.buffer import Buffer
-from sr_agents.data.codec import ActionCodec, ObservationCodec, as_stored
+from sr_agents.data.codec import ActionCodec, ObservationCodec, as_stored, goal_kind_of
 from sr_agents.data.collector import Collector, reached_goal, require_single_env, state_rewards
 from sr_agents.data.episodes import Episodes
 from sr_agents.data.normalization import require_fixed_units
@@ -84,12 +84,13 @@ def _collect_single(env: gym.Env, n_steps: int, policy: Any, seed: int | None, r
         states.append(_snapshot(observation))
         actions.append(action)
         rewards.append(reward)
-        terminations.append(terminated and not reached_goal(codec, info))
+        terminations.append(terminated and not reached_goal(codec, observation, info, env))
         lengths[-1] += 1
         ended = terminated or truncated
     stacked = {key: [state[key] for state in states] for key in states[0]} if isinstance(states[0], dict) else states
     if env.observation_space.dtype == np.float64:
         as_stored(states[:1000])  # for its warning of rounding
+    codec = ObservationCodec(env.observation_space, goal_kind_of(env.observation_space, stacked))
     columns = (
         codec.encode(stacked, "env's observation")[0],
         action_codec.field.encode(actions, "policy's action")[0],

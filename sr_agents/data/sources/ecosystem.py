@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sr_agents.common.extras import import_extra
 from sr_agents.common.names import require_known
-from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.codec import ActionCodec, ObservationCodec, goal_kind_of
 from sr_agents.data.collector import state_rewards
 from sr_agents.data.episodes import Episodes
 
@@ -34,7 +34,7 @@ def minari_episodes(source: Any, download: bool) -> Episodes:
             if len({text for each in seen for text in each[key]}) > 1:
                 warnings.warn(f"The text {key!r} is left out, although it varies and may matter.", stacklevel=3)
         seen = [{key: each[key] for key in space} for each in seen]
-    codec, actions = ObservationCodec(space), ActionCodec(source.action_space).field
+    codec, actions = ObservationCodec(space, goal_kind_of(space, seen[0])), ActionCodec(source.action_space).field
     states = np.concatenate([codec.encode(each, "dataset's observation array")[0] for each in seen])
     taken = np.concatenate([actions.encode(episode.actions, "dataset's action array")[0] for episode in episodes])
     rewards = np.concatenate([episode.rewards for episode in episodes], dtype=np.float32)
@@ -54,7 +54,8 @@ def replay_buffer_episodes(buffer: Any, terminals_mean: str | None) -> Episodes:
     if not buffer.size():
         raise ValueError("The replay buffer is empty; train the model that it belongs to first.")
     oldest_first = (buffer.pos - buffer.size() + np.arange(buffer.size())) % buffer.buffer_size
-    codec, action_codec = ObservationCodec(buffer.observation_space), ActionCodec(buffer.action_space)
+    space, action_codec = buffer.observation_space, ActionCodec(buffer.action_space)
+    codec = ObservationCodec(space, goal_kind_of(space, buffer.observations))
 
     def by_env(column: Any) -> Any:
         if isinstance(column, dict):

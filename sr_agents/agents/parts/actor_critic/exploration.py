@@ -4,14 +4,9 @@ import numpy as np
 from stable_baselines3.common.noise import VectorizedActionNoise
 
 from sr_agents.agents.parts.actor_critic.settings import ActorCriticSettings
-from sr_agents.agents.parts.exploration import Explorer, is_coverable
-from sr_agents.agents.policy import Blueprint, Policy
+from sr_agents.agents.parts.exploration import Explorer, is_body
+from sr_agents.agents.policy import Policy
 from sr_agents.data.collector import Collector
-
-
-def is_body(blueprint: Blueprint) -> bool:
-    """Box actions, many real numbers and no goals. A held action would topple it, so the actor's own noise explores."""
-    return not (blueprint.actions.discrete or is_coverable(blueprint) or blueprint.observations.goal_conditioned)
 
 
 class NoisyExplorer(Explorer):

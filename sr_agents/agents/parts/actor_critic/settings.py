@@ -57,5 +57,7 @@ class ActorCriticSettings(CriticSettings):
     n_steps: PositiveInt = AUTO
     #: Discrete actions: the critic learns the gaps between actions `1 / (1 - this)` times enlarged.
     gap_weight: Annotated[float, Field(ge=0, le=0.99)] = AUTO
+    #: As in HER: how many hindsight goals there are for each goal that the episode did not achieve.
+    n_sampled_goal: PositiveInt = 4
     #: Offline, with Box actions: how strongly the actor keeps to the data's actions.
     bc_weight: NonNegativeFloat = 0.0

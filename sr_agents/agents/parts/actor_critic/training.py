@@ -5,8 +5,10 @@ and next pairs together (Bhatt et al. 2024), and categorical returns (Bellemare 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +16,6 @@ from sr_agents import losses
 from sr_agents.agents.learner import Learner, Metrics
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.data.batches import Sampler, Transitions
-from sr_agents.data.dataset import Dataset
 from sr_agents.networks.critics import for_actions
 from sr_agents.networks.encoders import Encoder
 from sr_agents.networks.optimizer import Descent, fast_products
@@ -38,21 +39,34 @@ _BATCHES_PER_DRAW = 8
 class ActorCriticTraining:
     """Adds its optimisers and its target network to `learner`."""
 
-    def __init__(self, networks: ActorCritic, encoder: Encoder, learner: Learner) -> None:
-        self.networks, self.encoder, self.learner, self.settings = networks, encoder, learner, networks.settings
-        learner.modules["actor_critic"] = self.target = TargetNetwork(networks.critic)
+    def __init__(
+        self,
+        networks: ActorCritic,
+        encoder: Encoder,
+        learner: Learner,
+        prefix: str = "",
+        encode: Callable[[Any], Tensor] | None = None,
+    ) -> None:
+        """`encode` takes the place of `encoder` where batches hold more than observations."""
+        self.networks, self.learner, self.settings = networks, learner, networks.settings
+        self.encode = encode or encoder.once_each
+        learner.modules[f"{prefix}actor_critic"] = self.target = TargetNetwork(networks.critic)
         decay = _WEIGHT_DECAY * self.settings.batch_norm  # under which growing weights would slow learning
         self.critic_descent = Descent([*networks.critic.parameters(), *encoder.parameters()], decay)
-        learner.descents["reward"] = self.critic_descent
+        learner.descents[f"{prefix}reward"] = self.critic_descent
         if networks.actor is not None:
-            learner.descents["actor"] = self.actor_descent = Descent(networks.actor.parameters(), decay)
+            learner.descents[f"{prefix}actor"] = self.actor_descent = Descent(networks.actor.parameters(), decay)
         self._drawn: list[Transitions] = []
         self._drawn_for: tuple[Sampler, int, int] | None = None
         self._reward_bounds = (0.0, 0.0)
 
-    def fit(self, data: Dataset) -> None:
-        """The first data with a reward sets the critics' unit."""
-        networks, settings, rewards = self.networks, self.settings, data.rewards.astype(float)
+    def fit(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
+        # Offline, nothing shows what a better policy would earn, so the atoms span all that any could.
+        self.fit_bounds(rewards.astype(float), 1 / (1 - self.settings.gamma * ~terminated * self.learner.offline))
+
+    def fit_bounds(self, rewards: np.ndarray, repeats: np.ndarray | float) -> None:
+        """The first `rewards` set the critics' unit. A return may hold each of them `repeats` times."""
+        networks, settings = self.networks, self.settings
         scale = typical_size(rewards)
         if not self.target.n_updates or settings.n_atoms == 1:
             networks.reward_scale.fill_(scale)
@@ -60,8 +74,7 @@ class ActorCriticTraining:
             first = str(settings.ent_coef).partition("auto_")[2]
             networks.log_ent_coef.fill_(math.log(float(first or _FIRST_ENT_COEF * scale)))
             networks.atoms.zero_()
-        # Offline, nothing shows what a better policy would earn, so the atoms span all that any could.
-        most = rewards / (1 - settings.gamma * ~data.terminated * self.learner.offline)
+        most = rewards * repeats
         self._reward_bounds = (most.min(), most.max())
         self._drawn = []
 
@@ -85,8 +98,8 @@ class ActorCriticTraining:
     def update(self, sampled: tuple[Transitions, Tensor | None]) -> Metrics:
         (batch, noise), settings = sampled, self.settings
         with torch.no_grad():
-            there = self.encoder.once_each(batch.next_observations)
-        here = self.encoder.once_each(batch.observations)
+            there = self.encode(batch.next_observations)
+        here = self.encode(batch.observations)
         ent_coef = self.networks.ent_coef
         if noise is None:
             outputs, ahead, rewards, values = self._discrete_backup(batch, here, there)
