@@ -39,6 +39,7 @@ class Learner(ABC):
     learns_from_buffer = True
     #: The agent's env, if it has one. It is only asked what counts as reaching a goal.
     env: Any = None
+    policy: Any
 
     def __init__(self) -> None:
         self.descents: dict[str, Descent] = {}

@@ -13,7 +13,7 @@ from sr_agents.agents.parts.relabelling import Relabeller
 from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
 
-_UPDATES_BETWEEN_CHECKS = 100
+_UPDATES_BETWEEN_CHECKS, _STEPS_TO_OPEN_LIMITS = 100, 5000
 
 
 class Run:
@@ -52,7 +52,10 @@ class Run:
             callback.on_training_end()  # also closes the progress bar after Ctrl-C
 
     def start(self, callback: BaseCallback) -> None:
-        self.agent.fit()
+        agent, (first, end) = self.agent, self.agent.offline_span
+        agent.fit()
+        if end > first:
+            agent.policy.fit_limits(self.data, end - first, agent.fit_seed)
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
         """Advance by one call of the callbacks, and return the locals that they read."""
@@ -157,6 +160,7 @@ class OnlineRun(Run):
         if len(self.data) < self.least_rows or max(len(self.data), agent.num_timesteps, agent.n_fitted) < self._warm_up:
             return
         callback.on_rollout_end()
+        self.open_limits(n_transitions)
         has_grown = self.data.n_seen >= min(
             self.learner.refit_growth * self.fitted_at, self.fitted_at + settings.buffer_size
         )
@@ -168,6 +172,12 @@ class OnlineRun(Run):
                     self.update(phase)
             self.n_rounds += 1
         callback.on_rollout_start()
+
+    def open_limits(self, n_transitions: int) -> None:
+        """The agent now tries its own actions, so the logs' limits widen, slowly enough for its values to follow."""
+        for policy in self.agent._active.policies:
+            if policy.limits and policy.limits.openness.add_(n_transitions / _STEPS_TO_OPEN_LIMITS) >= 1:
+                policy.limits = None
 
     def relabel(self) -> bool:
         """Whether earlier rewards were found to be another env's, and set aside."""

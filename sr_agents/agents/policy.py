@@ -16,8 +16,10 @@ from sr_agents.agents.settings import DeepSettings
 from sr_agents.common.files import Location
 from sr_agents.data.batches import to_tensor
 from sr_agents.data.codec import ActionCodec, ObservationCodec
+from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import GoalSpace
 from sr_agents.networks.encoders import Encoder
+from sr_agents.networks.limits import ActionLimits, Room
 from sr_agents.networks.runner import Runner
 from sr_agents.tasks.task import GoalTask, RewardTask
 
@@ -58,11 +60,14 @@ class Policy[Plan](nn.Module, ABC):
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
     saved: ClassVar[tuple[str, ...]] = ()
     #: The parts of `state_dict` whose shapes may differ from one model to the next.
-    sized_by_data: ClassVar[tuple[str, ...]] = ("tables.",)
+    sized_by_data: ClassVar[tuple[str, ...]] = ("tables.", "limits.")
+    #: Whether it maximises learned values, and so must keep to the logged actions after offline training.
+    needs_limits = False
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
         self.blueprint, self.run = blueprint, Runner(blueprint.device)
+        self.limits: ActionLimits | None = None
 
     def plan(self, task: GoalTask | RewardTask, samples: RewardTask) -> Plan:
         """The plan for any number of rows that share one task."""
@@ -98,6 +103,21 @@ class Policy[Plan](nn.Module, ABC):
 
         Gradients are on, since turning them off costs as much as a layer of `run`, which needs no such switch.
         """
+
+    def room(self, observations: np.ndarray) -> Room | None:
+        return self.limits and self.limits.of_array(observations, self.run)
+
+    def best_of(self, q_values: np.ndarray, observations: np.ndarray) -> np.ndarray:
+        """(n,): the best allowed Discrete action's value. A Box's values are those of the best action already."""
+        room = self.room(observations) if q_values.ndim == 2 else None
+        return (room.barring(q_values) if room else q_values).reshape(len(observations), -1).max(1)
+
+    def fit_limits(self, data: Dataset, n_updates: int, seed: int) -> None:
+        blueprint = self.blueprint
+        if self.needs_limits:
+            self.limits = ActionLimits.of(
+                data, (blueprint.observations, blueprint.actions), n_updates, seed, blueprint.device
+            )
 
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
         """(n,), the reward of each observation itself included."""
@@ -140,6 +160,13 @@ class Policy[Plan](nn.Module, ABC):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """It copies whatever `assign` says, since the optimisers and target networks hold the present tensors."""
+        blueprint = self.blueprint
+        if any(name.startswith("limits.") for name in state_dict):
+            with torch.random.fork_rng(devices=[]):
+                limits = self.limits or ActionLimits(blueprint.observations, blueprint.actions)
+            self.limits = limits.to(blueprint.device).requires_grad_(False)
+        elif strict:
+            self.limits = None
         result = super().load_state_dict(state_dict, strict)
         if self._agent is not None:
             self._agent._policy_loaded()

@@ -60,6 +60,8 @@ def _soften_the_actor_critic(contents: dict[str, Any]) -> None:
 
 def _name_the_goal_kind(contents: dict[str, Any]) -> None:
     """A goal that was no whole observation was a part of the state, and the networks still take it as one."""
+    if contents.get("agent") == "FB":
+        contents["arguments"]["n_sweeps"] = 0 if contents["arguments"]["representation"] == "learned" else 200
     if "progress" in contents:
         contents["progress"]["has_logged_spaces"] = False
         contents["goal_kind"] = "whole" if goal_kind_of(contents["observation_space"]) == "whole" else "none"

@@ -11,7 +11,9 @@ from torch.nn import functional
 from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentActor
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
+from sr_agents.agents.parts.fitted_q import FittedQIteration, FittedValues
 from sr_agents.agents.policy import Blueprint, Rng
+from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.heads import Actor, epsilon_greedy
 from sr_agents.tasks.task import RewardTask
 
@@ -24,7 +26,7 @@ class ActionPolicy(LatentPolicy):
     """Discrete actions are chosen by `F·z`, and `actor` clones the data's policy. Else `actor` maximises `F·z`."""
 
     settings: FBSettings
-    saved = ("cloning",)
+    saved, needs_limits = ("cloning",), True
 
     def __init__(self, blueprint: Blueprint, settings: FBSettings) -> None:
         actions = blueprint.actions
@@ -46,6 +48,22 @@ class ActionPolicy(LatentPolicy):
         if self.discrete:
             return (functional.one_hot(actions, self.n_actions) - 1 / self.n_actions) * math.sqrt(self.n_actions)
         return torch.cat([math.sqrt(3) * actions, math.sqrt(45 / 4) * (actions.square() - 1 / 3)], 1)
+
+    def plan_reward(self, task: RewardTask, samples: RewardTask) -> LatentPlan:
+        """`z` holds only sums of a state's part and an action's. A reward such as price × power needs backups."""
+        plan, n_sweeps = super().plan_reward(task, samples), self.settings.n_sweeps
+        if n_sweeps and task.actions is not None and not task.units_of(samples, bool(self.terminates)):
+            is_finite = distinct_states(task.observations) is not None
+            codec, gamma = self.blueprint.actions, self.settings.gamma
+            iteration = FittedQIteration(self._hidden, task, codec, gamma, is_finite, self.room)
+            rewards = task.rewards[iteration.rows]
+            first = np.full(len(rewards), plan.projection.offset / (1 - gamma))  # type: ignore[union-attr]
+            plan.fitted = FittedValues(iteration, iteration.improve(rewards, first, n_sweeps))
+        return plan
+
+    def _hidden(self, observations: np.ndarray) -> np.ndarray:
+        encoded = np.concatenate(self.encoder.parts_of_array(observations), 1)
+        return self.run(self.backward_map.layers, encoded, hidden=True)
 
     def regressors(self, task: RewardTask) -> np.ndarray:
         columns = [self.features(task.observations)]
@@ -83,10 +101,22 @@ class ActionPolicy(LatentPolicy):
         return _taking(each_action, values.argmax(1))
 
     def act(self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
-        outputs = self.run.in_chunks(self._means_or_values, self.acting_inputs(plan, observations))
-        if not self.discrete:
-            return self.actor.choose(outputs, rng)
-        return epsilon_greedy(outputs, self.settings.exploration_final_eps, rng)
+        if plan.fitted is None:
+            outputs = self.run.in_chunks(self._means_or_values, self.acting_inputs(plan, observations))
+        else:
+            iteration, result = plan.fitted
+            outputs = (iteration.q_values if self.discrete else iteration.best_actions)(result, observations)
+        room = self.room(observations)
+        if self.discrete:
+            return epsilon_greedy(room.barring(outputs) if room else outputs, self.settings.exploration_final_eps, rng)
+        actions = self.actor.choose(outputs, rng)
+        return room.clip(actions) if room else actions
+
+    def value(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
+        if plan.fitted is None:
+            return super().value(plan, observations)
+        onward = self.best_of(self.q_values(plan, observations, None), observations)
+        return self.projected_reward(plan, observations) + self.settings.gamma * self.goes_on(observations) * onward
 
     def _means_or_values(self, inputs: np.ndarray) -> np.ndarray:
         actor, forward_map = self.actor, self.forward_map
@@ -100,6 +130,8 @@ class ActionPolicy(LatentPolicy):
         return values
 
     def q_values(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
+        if plan.fitted is not None:
+            return plan.fitted.iteration.q_values(plan.fitted.result, observations, actions)
         return self.values_of(plan, observations, self._after(plan, observations, actions)).T
 
     def successor_features(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:

@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from sr_agents.agents.fb.networks import BackwardMap, FourierEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
+from sr_agents.agents.parts.fitted_q import FittedValues
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import AUTO
 from sr_agents.common.arrays import in_chunks, row_bytes
@@ -62,6 +63,8 @@ class LatentPlan:
     is_goal: bool = False
     #: `B` of the states that subgoals are shown as, once one has been asked for.
     candidate_features: np.ndarray | None = None
+    #: For a reward on transitions, which `B` cannot express: the values from least-squares backups.
+    fitted: FittedValues | None = None
 
 
 class LatentPolicy(Policy[LatentPlan]):

@@ -35,6 +35,10 @@ class ActiveTask:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_plans": None, "_goal_plan": None}  # a plan may hold functions
 
+    @property
+    def policies(self) -> list[Policy]:
+        return [self.policy]
+
     def forget_plans(self) -> None:
         self._plans = self._goal_plan = None
         self.policy.forget_plans()

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sr_agents.agents.parts.action_terms import action_terms, n_action_terms
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.settings import SuccessorSettings
-from sr_agents.agents.sf.universal import action_terms, n_action_terms
 from sr_agents.data.batches import Transitions, to_array, to_tensor
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset

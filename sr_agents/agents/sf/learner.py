@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.agents.learner import Learner, Metrics, Phase
+from sr_agents.agents.parts.action_terms import best_actions, evaluate
 from sr_agents.agents.parts.actor_critic.hindsight import HindsightTraining
 from sr_agents.agents.parts.actor_critic.training import ActorCriticTraining
 from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.agents.sf.universal import best_actions, evaluate, rewards_of
+from sr_agents.agents.sf.universal import rewards_of
 from sr_agents.data.batches import Sampler, Transitions
 from sr_agents.data.dataset import Dataset
 from sr_agents.losses import universal_td_losses

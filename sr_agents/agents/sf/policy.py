@@ -7,19 +7,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sr_agents.agents.parts.action_terms import best_actions, evaluate, for_each_action
 from sr_agents.agents.parts.actor_critic.hindsight import GoalActorCritic
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
+from sr_agents.agents.parts.fitted_q import FittedQIteration
 from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.agents.settings import AUTO
 from sr_agents.agents.sf.features import Features
-from sr_agents.agents.sf.fitted_q import FittedQIteration
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
-from sr_agents.agents.sf.universal import UniversalSF, best_actions, evaluate
+from sr_agents.agents.sf.universal import UniversalSF
 from sr_agents.networks.heads import Actor
-from sr_agents.networks.runner import product
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
 
@@ -45,6 +45,8 @@ class Solution:
 
 
 class SFPolicy(PlanPerGoal[Solution]):
+    needs_limits = True
+
     def __init__(self, blueprint: Blueprint, settings: SFSettings) -> None:
         super().__init__(blueprint)
         self.settings = settings
@@ -92,14 +94,15 @@ class SFPolicy(PlanPerGoal[Solution]):
     def act(self, plan: list[Solution], observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         if plan[0].factors is None:
             networks, inputs = self._actor_critic_for(plan[0], observations)
-            return networks.act(inputs, self.run, rng)
+            return networks.act(inputs, self.run, rng, self.room(observations))
         actions = by_plan(self._best_actions, plan, observations)
         if rng is None or self.blueprint.actions.discrete:
             return actions
-        return (actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)).clip(-1, 1)
+        actions = actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)
+        return room.clip(actions) if (room := self.room(observations)) else actions.clip(-1, 1)
 
     def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
-        ahead = self.q_values(plan, observations).reshape(len(observations), -1).max(1)
+        ahead = self.best_of(self.q_values(plan, observations), observations)
         return by_plan(self._arrival_rewards, plan, observations) + self.settings.gamma * ahead
 
     def q_values(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
@@ -137,14 +140,14 @@ class SFPolicy(PlanPerGoal[Solution]):
             elif stands_out(reward.task.rewards.max(), rewards):  # and likewise for a narrow reward
                 peak = features.of_goals(reward.task.observations[[reward.task.rewards.argmax()]])
                 rewards[int((features.of_goals(fitted_q.arrivals) @ peak.T).argmax())] = reward.task.rewards.max()
-            values = self._q_values(solution, fitted_q.arrivals).reshape(len(rewards), -1).max(1)
+            values = self.best_of(self._q_values(solution, fitted_q.arrivals), fitted_q.arrivals)
             solution.fitted = fitted_q.improve(rewards, values, self.settings.n_sweeps)
         return solution
 
     def _fitted_q_of(self, samples: RewardTask) -> FittedQIteration:
         if self._fitted_q is None or self._fitted_q.samples is not samples:
             self._fitted_q = FittedQIteration(
-                self._hidden, samples, self.blueprint.actions, self.settings.gamma, self.features.is_finite
+                self._hidden, samples, self.blueprint.actions, self.settings.gamma, self.features.is_finite, self.room
             )
         return self._fitted_q
 
@@ -154,9 +157,6 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def _coefficients(self, solution: Solution, observations: np.ndarray) -> Tensor:
         """(n, 1 + terms, policies)"""
-        if solution.fitted is not None:
-            basis = self._fitted_q_of(solution.samples).basis(observations)
-            return self.tensor(product(basis, solution.fitted)[..., None])
         with torch.no_grad():
             encoded = self.features.in_chunks(self.features.encoder, observations)
             return self.universal.of_states(encoded) @ solution.factors  # type: ignore[operator]
@@ -165,23 +165,28 @@ class SFPolicy(PlanPerGoal[Solution]):
         codec = self.blueprint.actions
         if solution.factors is None:
             networks, inputs = self._actor_critic_for(solution, observations)
-            return networks.act(inputs, self.run, None)
+            return networks.act(inputs, self.run, None, self.room(observations))
+        if solution.fitted is not None:
+            return self._fitted_q_of(solution.samples).best_actions(solution.fitted, observations)
         actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
         if coefficients.shape[2] > 1:
             actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
-        return actions.numpy(force=True)[:, 0, 0] if codec.discrete else actions.numpy(force=True)[..., 0]
+        best = actions.numpy(force=True)[:, 0, 0] if codec.discrete else actions.numpy(force=True)[..., 0]
+        return room.clip(best) if (room := self.room(observations)) else best
 
     def _q_values(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
         codec = self.blueprint.actions
         if solution.factors is None:
             networks, inputs = self._actor_critic_for(solution, observations)
-            return networks.q_values(self.tensor(inputs)).numpy(force=True)
+            return networks.q_values(self.tensor(inputs), self.room(observations)).numpy(force=True)
+        if solution.fitted is not None:
+            return self._fitted_q_of(solution.samples).q_values(solution.fitted, observations)
         coefficients = self._coefficients(solution, observations)
         if codec.discrete:
-            values = _for_each_action(coefficients).amax(2)
+            values = for_each_action(coefficients).amax(2)
         else:
             values = evaluate(coefficients, best_actions(coefficients, codec), codec).amax(1)
-        if solution.fitted is None and solution.reward is not None:
+        if solution.reward is not None:
             values = values + self.features.constant_return(solution.reward.weights, self.settings.gamma)[0]
         return values.numpy(force=True)
 
@@ -202,10 +207,6 @@ class SFPolicy(PlanPerGoal[Solution]):
             solution.successors = fitted_q.successors(self.features.public(fitted_q.arrivals), next_actions)
         coefficients = torch.tensordot(self.tensor(fitted_q.basis(observations)), solution.successors, 1)
         if codec.discrete:
-            return _for_each_action(coefficients).numpy(force=True)
-        actions = self.tensor(self._best_actions(solution, observations))
+            return for_each_action(coefficients).numpy(force=True)
+        actions = self.tensor(fitted_q.offsets(observations, self._best_actions(solution, observations)))
         return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
-
-
-def _for_each_action(coefficients: Tensor) -> Tensor:
-    return coefficients[:, :1] + coefficients[:, 1:]

@@ -1,49 +1,18 @@
 """ψ(s, a, z) for any task `z`, as the product of a network of states and a network of tasks (Schaul et al. 2015).
 
 Each network runs once on its batch, and every state then trains on every task for the cost of a matrix product.
-
-A function of the action is held as `coefficients` (n, 1 + terms, ...): a constant, then a weight for each Discrete
-action, or for each continuous entry and its square. Its maximum has a closed form, so no task needs an actor.
 """
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from sr_agents.agents.parts.action_terms import n_action_terms
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks.heads import mlp
 
 #: What all actions share grows with the horizon, and what tells them apart does not.
 _SHARED_GAIN = 5.0
-
-
-def n_action_terms(codec: ActionCodec) -> int:
-    return codec.size if codec.discrete else 2 * codec.size
-
-
-def action_terms(actions: Tensor, codec: ActionCodec) -> Tensor:
-    """(n, terms)"""
-    if codec.discrete:
-        return functional.one_hot(actions, codec.size).float()
-    return torch.cat([actions, actions.square()], 1)
-
-
-def best_actions(coefficients: Tensor, codec: ActionCodec) -> Tensor:
-    """(n, 1, ...) indices, or (n, action size, ...)."""
-    if codec.discrete:
-        return coefficients[:, 1:].max(1, keepdim=True).indices
-    slope, curvature = coefficients[:, 1:].chunk(2, 1)
-    return (slope / (-2 * curvature).clamp(min=1e-9)).clamp(-1, 1)
-
-
-def evaluate(coefficients: Tensor, actions: Tensor, codec: ActionCodec) -> Tensor:
-    """(n, ...), for `actions` that broadcast to the shape that `best_actions` gives."""
-    constant, weights = coefficients[:, 0], coefficients[:, 1:]
-    if codec.discrete:
-        return constant + weights.gather(1, actions.expand(-1, -1, *weights.shape[2:]))[:, 0]
-    slope, curvature = weights.chunk(2, 1)
-    return constant + (actions * (slope + actions * curvature)).sum(1)
 
 
 class UniversalSF(nn.Module):

@@ -14,7 +14,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.torch_layers import NatureCNN
 
 from sr_agents import SF, Dataset, Router
-from sr_agents.agents.sf.universal import best_actions, evaluate
+from sr_agents.agents.parts.action_terms import best_actions, evaluate
 from sr_agents.data.codec import ActionCodec
 
 SMALL = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 32, "n_features": 4, "seed": 0}

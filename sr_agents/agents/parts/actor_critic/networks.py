@@ -10,6 +10,7 @@ from sr_agents.data.codec import ActionCodec
 from sr_agents.losses import log_spread_of, squashed_gaussian
 from sr_agents.networks.critics import Critic
 from sr_agents.networks.heads import mlp
+from sr_agents.networks.limits import Room
 from sr_agents.networks.runner import Runner
 
 
@@ -50,28 +51,30 @@ class ActorCritic(nn.Module):
         """The expected returns of a critic's `outputs` (..., atoms), in units of `reward_scale`."""
         return outputs[..., 0] if outputs.shape[-1] == 1 else outputs.softmax(-1) @ self.atoms
 
-    def sample(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Box actions for standard normal `noise`, and their log densities."""
+    def sample(self, inputs: Tensor, noise: Tensor, room: Room | None) -> tuple[Tensor, Tensor]:
+        """Box actions for standard normal `noise`, and their log densities. The actor's range spans any `room`."""
         assert self.actor is not None
-        return squashed_gaussian(self.actor(inputs), noise)
+        actions, log_chances = squashed_gaussian(self.actor(inputs), noise)
+        return room.spread(actions) if room else actions, log_chances
 
     @torch.no_grad()
-    def q_values(self, inputs: Tensor) -> Tensor:
+    def q_values(self, inputs: Tensor, room: Room | None = None) -> Tensor:
         """(n, actions), or (n,) for the likeliest Box action."""
         if self.actor is not None:
             actions = self.actor(inputs).chunk(2, 1)[0].tanh()
+            actions = Room(*map(actions.new_tensor, room)).spread(actions) if room else actions
             return self.means(self.critic(inputs, actions)).mean(1) * self.reward_scale
         values = self.means(self.critic(inputs)).mean(1)
         return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
 
-    def act(self, inputs: np.ndarray, run: Runner, rng: Rng) -> np.ndarray:
+    def act(self, inputs: np.ndarray, run: Runner, rng: Rng, room: Room | None) -> np.ndarray:
         """Samples of the policy, or its likeliest actions if `rng` is None."""
         if self.actor is not None:
             outputs = run(self.actor, inputs)
             means, spreads = outputs[:, : (size := outputs.shape[1] // 2)], outputs[:, size:]
             if rng is not None:
                 means = means + np.exp(log_spread_of(np.tanh(spreads))) * rng.standard_normal(means.shape, np.float32)
-            return np.tanh(means)
+            return room.spread(np.tanh(means)) if room else np.tanh(means)
         critic, unit = self.critic, 1.0
         if critic.members == critic.width == 1 and not self.settings.batch_norm:
             values = run(critic.layers, inputs)[:, 1:]  # the part that all actions share changes nothing
@@ -80,4 +83,4 @@ class ActorCritic(nn.Module):
             values = self.q_values(torch.from_numpy(inputs).to(run.device)).numpy(force=True)
         if rng is not None:
             values = values + self.ent_coef.item() / unit * rng.gumbel(size=values.shape)
-        return values.argmax(1)
+        return (room.barring(values) if room else values).argmax(1)

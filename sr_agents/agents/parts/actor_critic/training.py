@@ -18,6 +18,7 @@ from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.data.batches import Sampler, Transitions
 from sr_agents.networks.critics import for_actions
 from sr_agents.networks.encoders import Encoder
+from sr_agents.networks.limits import Room
 from sr_agents.networks.optimizer import Descent, fast_products
 from sr_agents.networks.targets import TargetNetwork
 from sr_agents.tasks.rewards import typical_size
@@ -121,7 +122,7 @@ class ActorCriticTraining:
                     _DISCRETE_ENTROPY * math.log(values.shape[1]),
                 )
             else:
-                metrics["actor_loss"], entropy = self._update_actor(here.detach(), batch.actions, noise[1], temperature)
+                metrics["actor_loss"], entropy = self._update_actor(here.detach(), batch, noise[1], temperature)
                 usual = -float(noise.shape[2])
             self._update_ent_coef(entropy, settings.choose("target_entropy", usual))
             metrics["entropy"] = entropy
@@ -133,7 +134,7 @@ class ActorCriticTraining:
         """The critics' outputs, the target's for what follows, and the rewards with the entropy's worth."""
         networks, n = self.networks, len(here)
         with torch.no_grad():
-            following, log_chances = networks.sample(there, noise)
+            following, log_chances = networks.sample(there, noise, self._room(batch.next_observations))
         inputs, actions = torch.cat([here, there]), torch.cat([batch.actions, following])
         with self._precision():
             with torch.no_grad():
@@ -146,15 +147,22 @@ class ActorCriticTraining:
         """Double Q-learning (van Hasselt et al. 2016). Its policy is greedy, so that `ent_coef` changes no value."""
         networks = self.networks
         with torch.no_grad():
-            following = networks.means(networks.critic(there)).sum(1).argmax(1)
+            following = self._allowed(networks.means(networks.critic(there)).sum(1), batch.next_observations).argmax(1)
             before, after = self.target.network(torch.cat([here, there]), fits_batch=True).chunk(2)
             # Advantage learning (Bellemare et al. 2016): near the best value, noise would swamp the actions' gaps.
             values = networks.means(before).mean(1)
-            gaps = values.amax(1) - values.gather(1, batch.actions[:, None])[:, 0]
+            gaps = self._allowed(values, batch.observations).amax(1) - values.gather(1, batch.actions[:, None])[:, 0]
         inputs = torch.cat([here, there]) if self.settings.batch_norm else here
         outputs = networks.critic(inputs, batch.actions, True, slice(len(here)))
         rewards = batch.rewards / networks.reward_scale - self.settings.gap_weight * gaps
         return outputs, self._least(for_actions(after, following)), rewards, values
+
+    def _room(self, observations: Any) -> Room | None:
+        limits = self.learner.policy.limits
+        return limits and limits(getattr(observations, "observations", observations))
+
+    def _allowed(self, values: Tensor, observations: Any) -> Tensor:
+        return room.barring(values) if (room := self._room(observations)) else values
 
     def _least(self, outputs: Tensor) -> Tensor:
         """(n, atoms): for each row, the outputs of the critic that expects least (Fujimoto et al. 2018)."""
@@ -162,13 +170,15 @@ class ActorCriticTraining:
             return outputs[:, 0]
         return outputs.take_along_dim(self.networks.means(outputs).argmin(1)[:, None, None], 1)[:, 0]
 
-    def _update_actor(self, here: Tensor, taken: Tensor, noise: Tensor, temperature: Tensor) -> tuple[Tensor, Tensor]:
+    def _update_actor(
+        self, here: Tensor, batch: Transitions, noise: Tensor, temperature: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Returns the loss and the policy's entropy."""
-        actions, log_chances = self.networks.sample(here, noise)
+        actions, log_chances = self.networks.sample(here, noise, self._room(batch.observations))
         with self._precision():
             outputs = self.networks.critic(here, actions)
         values, cloning = self.networks.means(outputs).amin(1), self.learner.offline * self.settings.bc_weight
-        loss = losses.soft_actor_loss(actions, log_chances, values, temperature, taken, cloning)
+        loss = losses.soft_actor_loss(actions, log_chances, values, temperature, batch.actions, cloning)
         return self.actor_descent.step(loss), -log_chances.detach().mean()
 
     def _update_ent_coef(self, entropy: Tensor, target: float) -> None:
