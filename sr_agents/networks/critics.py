@@ -54,10 +54,10 @@ class Critic(nn.Module):
             units = layer(units, fits_batch) if type(layer) is _BatchNorm else layer(units)
         outputs = last(units if rows is None else units[rows]).float()
         if not self.discrete:
-            outputs = outputs.view(len(outputs), self.members, self.width)
+            outputs = outputs.view(outputs.shape[0], self.members, self.width)
             return outputs if self.gain == 1 else self.gain * outputs
         # Duelling (Wang et al. 2016): what all actions share is learned once.
-        outputs = outputs.view(len(outputs), self.members, -1, self.width)
+        outputs = outputs.view(outputs.shape[0], self.members, -1, self.width)
         sums = outputs[:, :, 1:].add(outputs[:, :, :1], alpha=self.gain)
         return sums if actions is None else for_actions(sums, actions if rows is None else actions[rows])
 
@@ -77,7 +77,7 @@ class _Linears(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight, bias = self.weight, self.bias
-        each = inputs.view(len(inputs), len(weight), -1).transpose(0, 1)
+        each = inputs.view(inputs.shape[0], len(weight), -1).transpose(0, 1)
         outputs = torch.bmm(each, weight) if bias is None else torch.baddbmm(bias, each, weight)
         return outputs.transpose(0, 1).flatten(1)
 

@@ -15,8 +15,10 @@ from sr_agents.networks.runner import BufferViews
 MAX_INPUT_WIDTH = 200_000
 
 
-def split_fields(observations: Tensor, codec: ObservationCodec) -> dict[str, Tensor]:
-    """Take apart a batch made by `to_tensor`."""
+def split_fields(observations: Tensor | dict[str, Tensor], codec: ObservationCodec) -> dict[str, Tensor]:
+    """Take apart a batch made by `to_tensor`. An exported module's is apart already."""
+    if isinstance(observations, dict):
+        return {key: observations[key] for key in codec.fields}
     if not codec.is_dict:
         return {"": observations}
     parts, start = {}, 0
@@ -42,10 +44,10 @@ class _Flatten(nn.Module):
         self.register_buffer("offsets", torch.tensor(self._offsets), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        flat = values.reshape(len(values), len(self.offsets))
+        flat = values.reshape(values.shape[0], len(self.offsets))  # `len` would fix an export's batch size
         if not self.one_hot:
             return flat.float()
-        return torch.zeros(len(flat), self.width, device=flat.device).scatter_(1, flat + self.offsets, 1.0)
+        return torch.zeros(flat.shape[0], self.width, device=flat.device).scatter_(1, flat + self.offsets, 1.0)
 
     def of_array(self, values: np.ndarray) -> np.ndarray:
         flat = values.reshape(len(values), len(self._offsets))

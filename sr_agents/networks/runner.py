@@ -78,6 +78,20 @@ def product(rows: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     return (torch.from_numpy(rows) @ torch.from_numpy(matrix)).numpy()
 
 
+def hidden_units(network: nn.Sequential, inputs: torch.Tensor) -> torch.Tensor:
+    """What a `Runner` gives with `hidden`, in plain torch. Sums are in float64, since fitted weights amplify errors."""
+    return _through(network, [partial(_precisely, layer) for layer in network], inputs, torch.cat).double()
+
+
+def _precisely(layer: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    if not isinstance(layer, nn.Linear | nn.LayerNorm):
+        return layer(inputs.float())  # onnxruntime has few activations in float64
+    weight, bias = layer.weight.double(), layer.bias.double()
+    if isinstance(layer, nn.Linear):
+        return nn.functional.linear(inputs.double(), weight, bias)
+    return nn.functional.layer_norm(inputs.double(), weight.shape, weight, bias, layer.eps)
+
+
 def _addresses(tensors: Iterable[dict[str, Any]]) -> list[int]:
     """Where the tensors' memory is. A view keeps the old memory alive, so a replacement never has the same address."""
     return [tensor.data_ptr() for by_name in tensors for tensor in by_name.values()]

@@ -45,7 +45,10 @@ class FourierEncoder(nn.Module):
         self._views = BufferViews("amplitude", "frequencies", "phases")
 
     def forward(self, observations: Tensor) -> Tensor:
-        plain = self.plain.once_each(observations)
+        return self.extended(self.plain.once_each(observations))
+
+    def extended(self, plain: Tensor) -> Tensor:
+        """The outputs of the plain encoder, and their Fourier features."""
         if not self.n_fourier:
             return plain
         return torch.cat([plain, self.amplitude * torch.addmm(self.phases, plain, self.frequencies).sin()], 1)
@@ -161,5 +164,5 @@ class LatentActor(Actor):
         if not self.bilinear:
             return outputs
         size = self.size
-        rows = outputs.reshape(len(outputs), outputs.shape[1] // (size + 1), size + 1)
+        rows = outputs.reshape(outputs.shape[0], outputs.shape[1] // (size + 1), size + 1)
         return vecdot(rows[..., :size], inputs[:, None, -size:]) / math.sqrt(size) + rows[..., size]

@@ -68,7 +68,7 @@ class UniversalSF(nn.Module):
 
     def of_states(self, encoded: Tensor) -> Tensor:
         """(n, 1 + terms, rank)"""
-        return self.states(encoded).view(len(encoded), -1, self.rank) * self.gains
+        return self.states(encoded).view(encoded.shape[0], -1, self.rank) * self.gains
 
     def of_tasks(self, tasks: Tensor, weights: Tensor) -> Tensor:
         """(..., tasks, rank) for `tasks` (tasks, size + 1) and `weights` (..., tasks, size + 1).
