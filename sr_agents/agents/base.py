@@ -15,6 +15,7 @@ from sr_agents.agents import persistence
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import SpacesOnly, vectorize
 from sr_agents.agents.loop import OnlineRun, Run
+from sr_agents.agents.parts.exporting import InEnvUnits
 from sr_agents.agents.policy import Policy
 from sr_agents.common.extras import import_extra
 from sr_agents.common.files import Location
@@ -173,6 +174,14 @@ class Agent(AgentCore):
     def value(self, observation: Any) -> np.ndarray:
         """The current task's value of one observation or a batch, the reward of the observation itself included."""
         return self._query(self.policy.value, observation)
+
+    def as_module(self) -> torch.nn.Module:
+        """A snapshot of deterministic, stateless `predict` for the current task, for `torch.export` and ONNX.
+
+        It maps a batch of observations to actions on the CPU, both in the env's own units, even under VecNormalize.
+        """
+        acting = self.policy.as_module(self._plan_for(None))
+        return InEnvUnits(self._active.with_redirect(acting), self.blueprint)
 
     def _query(self, function: Callable[[Any, np.ndarray], np.ndarray], observation: Any) -> np.ndarray:
         """`function(plan, observations)` for the current task, on one observation or a batch."""

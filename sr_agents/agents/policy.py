@@ -84,6 +84,10 @@ class Policy[Plan](nn.Module, ABC):
         """(n,), the reward of each observation itself included."""
         raise ValueError(f"{type(self).__name__} learns no values.")
 
+    def as_module(self, plan: Plan) -> nn.Module:
+        """`act` with no memory and no `rng`, for one task, in torch. It may share this policy's networks."""
+        raise ValueError("Only SF, FB, FBPiSwitch and ChainSwitch act by torch alone and have as_module; use predict.")
+
     def concerns(self, plan: Plan, samples: RewardTask) -> list[str]:
         """What the user should be warned of, such as a goal that the data shows no way to reach."""
         return []

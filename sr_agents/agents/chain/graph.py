@@ -16,7 +16,7 @@ from sr_agents.solver import Choices
 
 _SPARSE_PARTS = ("data", "indices", "indptr")
 _CHOICE_COLUMNS = ("source", "target", "action", "training_rewards", "outcomes", "occupancy")
-_BLENDED = 4
+BLENDED = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +110,6 @@ class LandmarkGraph(Cells):
 
 def blend(tree: KDTree, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each point's few nearest in `tree`, and shares that fall with the square of the distance."""
-    gaps, nearest = k_nearest(tree, points, _BLENDED)
+    gaps, nearest = k_nearest(tree, points, BLENDED)
     closeness = 1 / (gaps**2 + 1e-12)
     return nearest, closeness / closeness.sum(axis=1, keepdims=True)

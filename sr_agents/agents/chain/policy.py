@@ -6,13 +6,16 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor, nn
 
 from sr_agents.agents.chain.action_graph import action_menu
-from sr_agents.agents.chain.graph import LandmarkGraph
+from sr_agents.agents.chain.graph import BLENDED, LandmarkGraph
 from sr_agents.agents.chain.plans import ChainPlan
 from sr_agents.agents.chain.routes import Route, plan_route, plan_route_to
 from sr_agents.agents.chain.settings import ChainSettings
+from sr_agents.agents.parts.cell_modules import following, heading_for, nearest_of, points_of, tabulated
 from sr_agents.agents.parts.cell_rewards import cell_rewards
+from sr_agents.agents.parts.exporting import Nearest, Partial
 from sr_agents.agents.parts.following import MEMORY_SIZE
 from sr_agents.agents.parts.low_level import SteeringPolicy
 from sr_agents.agents.policy import Blueprint, Rng
@@ -64,6 +67,18 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
             offsets[np.vecdot(offsets, offsets) < self.rest_radius**2] = 0
         return self.steer(encoded, offsets, self.settings.guidance, rng)
 
+    def as_module(self, plan: ChainPlan) -> nn.Module:
+        graph, guidance = plan.graph, self.settings.guidance
+        if not self.settings.planning:
+            return heading_for(self, plan.points, guidance)
+        if graph.is_exact:
+            return tabulated(self, plan, graph)
+        route = plan.guide(np.arange(len(graph)))
+        if graph.is_steered:
+            return following(self, graph, route.aim, route.aim, np.where(route.is_final, np.inf, 0), guidance)
+        choose = Partial(_best_of_blend, nearest=nearest_of(graph), advantages=route.advantages, menu=self._menu)
+        return nn.Sequential(points_of(self.embedding), choose)
+
     def value(self, plan: ChainPlan, observations: np.ndarray) -> np.ndarray:
         return self._blended(plan, "values", observations, self.embedding(observations))
 
@@ -98,3 +113,11 @@ class ChainPolicy(SteeringPolicy[ChainPlan]):
         self.settings.choose("graph", "exact" if graph.is_exact else "smoothed" if graph.n_actions else "steering")
         self.settings.choose("n_landmarks", int(np.count_nonzero(~graph.is_boundary)))
         self.settings.choose("n_coordinates", graph.points.shape[1])
+
+
+def _best_of_blend(points: Tensor, nearest: Nearest, advantages: Tensor, menu: Tensor) -> Tensor:
+    """The action with the best advantage under the shares of `blend`, whose scale changes nothing."""
+    members = nearest.scores(points).topk(min(BLENDED, len(advantages)), largest=False).indices
+    squared_gaps = (nearest.columns.T[members] - points.double()[:, None]).square().sum(2, keepdim=True)
+    # A floor, and not a sum: the ONNX optimiser takes so small a term for 0.
+    return menu[(advantages[members] / squared_gaps.clamp(min=1e-12)).sum(1).argmax(1)]

@@ -99,6 +99,14 @@ class ActionPolicy(LatentPolicy):
             values = self.less_rarity(values, self.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
         return values
 
+    def likeliest(self, states: Tensor, latents: Tensor, is_goal: bool) -> Tensor:
+        inputs, forward_map = torch.cat([states, latents], 1), self.forward_map
+        if not isinstance(forward_map, DuelingForwardMap):
+            return self.actor(inputs).tanh()
+        rows = forward_map.differences(inputs).unflatten(1, forward_map.shape)
+        values = (forward_map.with_shortcut(rows, (latents @ self.shortcut)[:, None]) * latents[:, None]).sum(2)
+        return (self.less_rarity(values, self.actor(states), torch.amax) if self.cloning else values).argmax(1)
+
     def q_values(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
         return self.values_of(plan, observations, self._after(plan, observations, actions)).T
 

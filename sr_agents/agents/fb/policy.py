@@ -8,15 +8,16 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.fb.networks import BackwardMap, FourierEncoder, on_sphere
 from sr_agents.agents.fb.settings import LatentSettings
+from sr_agents.agents.parts.exporting import Partial
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import AUTO
 from sr_agents.common.arrays import in_chunks, row_bytes
@@ -94,6 +95,13 @@ class LatentPolicy(Policy[LatentPlan]):
     @abstractmethod
     def onward(self, states: Tensor, latents: Tensor) -> Tensor:
         """`F` for the arrivals after encoded `states`, under the policy for `latents`, (n, size)."""
+
+    @abstractmethod
+    def likeliest(self, states: Tensor, latents: Tensor, is_goal: bool) -> Tensor:
+        """`act` with no `rng`, in torch, for encoded `states`."""
+
+    def as_module(self, plan: LatentPlan) -> nn.Module:
+        return Partial(_likeliest, policy=self, latent=plan.latents, is_goal=plan.is_goal)
 
     def encode(self, observations: np.ndarray) -> Tensor:
         return self.encoder(self.tensor(observations))
@@ -239,6 +247,11 @@ class LatentPolicy(Policy[LatentPlan]):
 
     def set_tables(self, tables: dict[str, np.ndarray]) -> None:
         self.settings.settle(gamma=float(tables.get("gamma", 0)) or AUTO)
+
+
+def _likeliest(batch: Any, policy: LatentPolicy, latent: Tensor, is_goal: bool) -> Tensor:
+    states = policy.encoder.extended(policy.encoder.plain(batch))
+    return policy.likeliest(states, latent.expand(states.shape[0], -1), is_goal)
 
 
 def _shares(task: RewardTask) -> np.ndarray:

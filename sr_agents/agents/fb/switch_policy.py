@@ -1,6 +1,8 @@
 """FB π-Switch's policy: a high level proposes a subgoal, and a low level heads for it."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,8 +44,19 @@ class SwitchPolicy(LatentPolicy):
 
     def act(self, plan: LatentPlan, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:
         inputs = self.acting_inputs(plan, observations)
-        blend = self.settings.task_blend * (_GOAL_BLEND if plan.is_goal else 1)
+        blend = self._blend(plan.is_goal)
         return self.low_level.choose(self.run.in_chunks(partial(self._low_level_outputs, blend), inputs), rng)
+
+    def likeliest(self, states: Tensor, latents: Tensor, is_goal: bool) -> Tensor:
+        if self.switches:
+            subgoals = self.high_level(torch.cat([states, latents], 1))
+            latents = self.switched(subgoals, latents, self._blend(is_goal), torch.linalg.vecdot)
+        outputs = self.low_level(torch.cat([states, latents], 1))
+        outputs = self._guide(outputs.T).T if self.guided else outputs
+        return outputs.argmax(1) if self.low_level.discrete else outputs
+
+    def _blend(self, is_goal: bool) -> float:
+        return self.settings.task_blend * (_GOAL_BLEND if is_goal else 1)
 
     def _low_level_outputs(self, blend: float, inputs: np.ndarray) -> np.ndarray:
         actor = self.low_level
@@ -67,13 +80,15 @@ class SwitchPolicy(LatentPolicy):
     def switches(self) -> bool:
         return self.settings.high_level == "learned" and self.high_level_ready
 
-    def switched(self, subgoals: np.ndarray, latents: np.ndarray, blend: float) -> np.ndarray:
+    def switched[Array: (np.ndarray, Tensor)](
+        self, subgoals: Array, latents: Array, blend: float, vecdot: Callable[..., Any] = np.vecdot
+    ) -> Array:
         """The low level's `z`, given the high level's outputs and the task's `z`."""
         if blend:
             # Near the goal, the subgoal comes to resemble it. It then fades, as a mean of subgoals would miss it.
-            likeness = np.vecdot(subgoals, latents)[:, None] / (_lengths(subgoals) * (self.d**0.5 * _FADED_COSINE))
-            subgoals = np.minimum(np.maximum(1 - likeness, 0), 1) * subgoals + blend * latents
-        return subgoals * (self.d**0.5 / _lengths(subgoals))
+            likeness = vecdot(subgoals, latents)[:, None] / (_lengths(subgoals, vecdot) * (self.d**0.5 * _FADED_COSINE))
+            subgoals = _from_0_to_1(1 - likeness) * subgoals + blend * latents
+        return subgoals * (self.d**0.5 / _lengths(subgoals, vecdot))
 
     def forward_of(self, states: Tensor, latents: Tensor) -> Tensor:
         """The mean of `F`'s heads, (n, d)."""
@@ -136,5 +151,10 @@ class SwitchPolicy(LatentPolicy):
         return {name: (1 if name == "reach" else scale) * term.numpy(force=True) for name, term in terms.items()}
 
 
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.vecdot(rows, rows) + 1e-12)[:, None]
+def _from_0_to_1(values: Any) -> Any:
+    # On a single row, NumPy's own `clip` would slow `predict`.
+    return np.minimum(np.maximum(values, 0), 1) if type(values) is np.ndarray else values.clamp(0, 1)
+
+
+def _lengths(rows: Any, vecdot: Callable[..., Any]) -> Any:
+    return ((vecdot(rows, rows) + 1e-12) ** 0.5)[:, None]

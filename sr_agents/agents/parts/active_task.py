@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from torch import nn
 
+from sr_agents.agents.parts.exporting import either
 from sr_agents.agents.parts.support import Support, Verdict
 from sr_agents.agents.policy import Policy, Rng
 from sr_agents.common.arrays import RowIndex
@@ -114,6 +116,13 @@ class ActiveTask:
             rows = verdict.cut_off[self._support.regions_of(observations)]
             if rows.any():
                 actions[rows] = self.policy.act(second_best, observations[rows], memory[rows], rng)
+
+    def with_redirect(self, acting: nn.Module) -> nn.Module:
+        """The module `acting`, followed by what `redirect_cut_off` does."""
+        _, verdict, second_best = self._plans or (None, None, None)
+        if self._support and verdict and verdict.cut_off is not None:
+            return either(self._support.as_module(verdict.cut_off), self.policy.as_module(second_best), acting)
+        return acting
 
     def _plans_for(self, task: Task, samples: RewardTask) -> tuple[Any, Verdict | None, Any]:
         if task.starts_with(samples) if isinstance(task, RewardTask) else self.policy.judges_goals:

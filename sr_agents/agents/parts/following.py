@@ -1,4 +1,7 @@
-"""One step along a route, while watching for progress. It is compiled, since in NumPy it is some fifty small calls."""
+"""One step along a route, while watching for progress. It is compiled, since in NumPy it is some fifty small calls.
+
+`cell_modules.following` is the same step in torch, for rows with no memory.
+"""
 
 import numpy as np
 
@@ -9,7 +12,7 @@ from sr_agents.data.summary.slow_features import MAX_COORDINATES
 # A row of memory: steps since the agent last got anywhere, where that was, and 1 + each landmark that it has given up.
 _STALLED, _ANCHOR, AVOIDED = 0, 1, 1 + MAX_COORDINATES
 MEMORY_SIZE = AVOIDED + 16
-_DITHER, _PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
+DITHER, PHASES = 0.6, np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])
 
 
 def follow(
@@ -93,7 +96,7 @@ def _dither(observation_bytes: np.ndarray, offset: np.ndarray) -> None:
     """A nudge that frees the agent from a corner. It looks random, but depends on the observation alone."""
     seed, length = observation_bytes.sum(), _length(offset)
     for axis in range(len(offset)):
-        offset[axis] += _DITHER * length * np.sin(seed * _PHASES[axis])
+        offset[axis] += DITHER * length * np.sin(seed * PHASES[axis])
 
 
 @kernel(inline="always")

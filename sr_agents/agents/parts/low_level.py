@@ -4,7 +4,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.parts.embedding import EmbeddingPolicy
@@ -108,6 +108,19 @@ class SteeringPolicy[Plan](EmbeddingPolicy[Plan]):
         log_likelihood = self.low_level.log_likelihood(inputs, actions)
         # A typical step has length 1, so that is the progress to beat.
         return advantage_weighted_loss(log_likelihood, progress - 1, temperature, _LOG_WEIGHT_CAP), progress
+
+
+def steered(
+    batch: Any, offsets_of: nn.Module, encoder: nn.Module, axes: Tensor, low_level: Actor, guidance: float
+) -> Tensor:
+    """`SteeringPolicy.steer` with no `rng`, in torch."""
+    encoded, offsets = encoder(batch), offsets_of(batch)
+    outputs = low_level(torch.cat([encoded, *_bearing(offsets @ axes)], 1))
+    squared_gaps = offsets.square().sum(1, keepdim=True)
+    if guidance != 1:
+        habits = low_level(functional.pad(encoded, (0, MAX_COORDINATES + 1)))
+        outputs = _amplified(outputs, habits, squared_gaps, guidance)
+    return outputs.argmax(1) if low_level.discrete else outputs * (squared_gaps > 0)
 
 
 def _bearing(offsets: Any) -> tuple[Any, Any]:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from torch import nn
 
+from sr_agents.agents.parts.exporting import Nearest
 from sr_agents.common.arrays import RowIndex, group_means, leads_to, summed
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.summary.distinct import distinct_states
@@ -54,6 +56,10 @@ class Support:
         if (missing := found < 0).any():
             found[missing] = self._nearest(observations[missing], self._centres)[0]
         return found
+
+    def as_module(self, labels: np.ndarray) -> nn.Module:
+        """`labels[regions_of(observations)]`, in torch."""
+        return nn.Sequential(self._whitener, Nearest(self._whitener.of_array(self._centres), labels))
 
     def verdict(self, goal: np.ndarray) -> Verdict:
         gaps = self._nearest(self._states, goal)[1]

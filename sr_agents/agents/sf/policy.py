@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
+from sr_agents.agents.parts.exporting import Partial
 from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.agents.settings import AUTO
@@ -17,8 +18,9 @@ from sr_agents.agents.sf.fitted_q import FittedQIteration
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.universal import UniversalSF, best_actions, evaluate
+from sr_agents.data.codec import ActionCodec
 from sr_agents.networks.heads import Actor
-from sr_agents.networks.runner import product
+from sr_agents.networks.runner import hidden_units, product
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
 
@@ -88,6 +90,13 @@ class SFPolicy(PlanPerGoal[Solution]):
         if rng is None or self.blueprint.actions.discrete:
             return actions
         return (actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)).clip(-1, 1)
+
+    def as_module(self, plan: list[Solution]) -> nn.Module:
+        (solution,) = plan
+        if solution.factors is None:
+            return nn.Sequential(self.encoder, Partial(_likeliest, actor_critic=self.actor_critic))
+        parts = {"universal": self.universal, "factors": solution.factors, "fitted": solution.fitted}
+        return nn.Sequential(self.features.encoder, Partial(_greedy, codec=self.blueprint.actions, **parts))
 
     def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         ahead = self.q_values(plan, observations).reshape(len(observations), -1).max(1)
@@ -185,6 +194,25 @@ class SFPolicy(PlanPerGoal[Solution]):
             return _for_each_action(coefficients).numpy(force=True)
         actions = self.tensor(self._best_actions(solution, observations))
         return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
+
+
+def _likeliest(encoded: Tensor, actor_critic: ActorCritic) -> Tensor:
+    return actor_critic.likeliest(encoded)
+
+
+def _greedy(
+    encoded: Tensor, codec: ActionCodec, universal: UniversalSF, factors: Tensor, fitted: Tensor | None
+) -> Tensor:
+    """`SFPolicy._best_actions`, in torch."""
+    if fitted is None:
+        coefficients = universal.of_states(encoded) @ factors
+    else:  # the basis is the last hidden units, and a constant
+        units, weights = hidden_units(universal.states, encoded)[:, 1 - len(fitted) :], fitted.double()
+        coefficients = (units @ weights[:-1] + weights[-1]).float()[..., None]
+    actions = best_actions(coefficients, codec)
+    best = evaluate(coefficients, actions, codec).argmax(1)[:, None, None]
+    actions = actions.gather(2, best.expand(-1, actions.shape[1], 1))[..., 0]
+    return actions[:, 0] if codec.discrete else actions
 
 
 def _for_each_action(coefficients: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from sr_agents.agents.fb.cells.partition import Partition, Segments
 from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals, PaidTask
 from sr_agents.agents.learner import Phase
+from sr_agents.agents.parts.cell_modules import tabulated
 from sr_agents.agents.policy import Rng
 from sr_agents.common.arrays import group_means
 from sr_agents.data.dataset import Dataset
@@ -147,6 +148,9 @@ class GreedyPolicy(CellPolicy):
         # With no high level, a goal's subgoal is that goal, or the nearest state that can be reached.
         values = self._q_values(plan, here, plan.guide(here)[0] if isinstance(plan, Goals) else None)
         return epsilon_greedy(values, self.settings.exploration_final_eps, rng)
+
+    def as_module(self, plan: CellTask) -> nn.Module:
+        return tabulated(self, plan, plan.cells)
 
     def _q_values(self, plan: CellTask, here: np.ndarray, goals: np.ndarray | None = None) -> np.ndarray:
         if isinstance(plan, GreedyGoals):

@@ -11,6 +11,7 @@ from sr_agents.agents.fb.cells.policy import CellPolicy, as_array
 from sr_agents.agents.fb.cells.rewards import Reward
 from sr_agents.agents.fb.cells.tasks import CellTask, Goals
 from sr_agents.agents.fb.settings import FBPiSwitchSettings
+from sr_agents.agents.parts.cell_modules import following, tabulated
 from sr_agents.agents.parts.cells import Cells
 from sr_agents.agents.parts.following import MEMORY_SIZE, follow
 from sr_agents.agents.parts.low_level import SteeringPolicy
@@ -48,7 +49,21 @@ class CellSwitchPolicy(CellPolicy, SteeringPolicy[CellTask]):
         here = cells.nearest(points)
         subgoals, aims, is_final = self._aims(plan, here, points)
         offsets = follow(cells, observations, points, here, aims, subgoals, is_final, memory, self.rest_radius)
-        return self.steer(encoded, offsets, (1 + self.settings.guidance) / self.trained_guidance, rng)
+        return self.steer(encoded, offsets, self._guidance, rng)
+
+    @property
+    def _guidance(self) -> float:
+        return (1 + self.settings.guidance) / self.trained_guidance
+
+    def as_module(self, plan: CellTask) -> nn.Module:
+        cells, here = plan.cells, np.arange(plan.d)
+        if cells.is_exact:
+            return tabulated(self, plan, cells)
+        _, aims, _, spots = plan.guide(here)
+        spots = np.broadcast_to(spots, aims.shape)
+        # From each cell, `_aims` makes the end final always, never, or only for a state that is near it.
+        always, if_near = (self._aims(plan, here, points)[2] for points in (spots + np.inf, spots))
+        return following(self, cells, aims, spots, np.where(always, np.inf, if_near * cells.spacing), self._guidance)
 
     def _aims(self, plan: CellTask, here: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's subgoal, the point to steer at, and whether the task ends there."""

@@ -64,6 +64,12 @@ class ActorCritic(nn.Module):
         values = self.means(self.critic(inputs)).mean(1)
         return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
 
+    def likeliest(self, inputs: Tensor) -> Tensor:
+        """`act` with no `rng`, in torch."""
+        if self.actor is not None:
+            return self.actor(inputs).chunk(2, 1)[0].tanh()
+        return self.means(self.critic(inputs)).mean(1).argmax(1)
+
     def act(self, inputs: np.ndarray, run: Runner, rng: Rng) -> np.ndarray:
         """Samples of the policy, or its likeliest actions if `rng` is None."""
         if self.actor is not None:
