@@ -19,16 +19,16 @@ class GoalSpace:
 
     def __init__(self, codec: ObservationCodec, achieved_goal: Any) -> None:
         self.codec = codec
-        self._function: Callable[[Any], Any] | None = achieved_goal if callable(achieved_goal) else None
-        self._key, self._entries = "", slice(None)
+        self.function: Callable[[Any], Any] | None = achieved_goal if callable(achieved_goal) else None
+        self.key, self.entries = "", slice(None)
         if isinstance(achieved_goal, str):
             if not codec.is_dict:
                 raise ValueError(f"achieved_goal={achieved_goal!r} is a key, but the observations are no Dict.")
             require_known("achieved_goal key", achieved_goal, codec.fields)
-            self._key = achieved_goal
-        elif self._function is None:
-            self._key = "observation" if codec.is_dict else ""
-            self._entries = self._checked_entries(achieved_goal)
+            self.key = achieved_goal
+        elif self.function is None:
+            self.key = "observation" if codec.is_dict else ""
+            self.entries = self._checked_entries(achieved_goal)
         space = deepcopy(codec.space)
         space.seed(0)
         # The examples only show the size. They may be no states that the function was written for.
@@ -40,15 +40,15 @@ class GoalSpace:
 
     @property
     def _definition(self) -> tuple[Any, str, str]:
-        return self._function, self._key, str(self._entries)
+        return self.function, self.key, str(self.entries)
 
     @property
     def is_the_envs(self) -> bool:
-        return self.codec.goal_kind == "own" and self._key == "achieved_goal"
+        return self.codec.goal_kind == "own" and self.key == "achieved_goal"
 
     def __call__(self, states: np.ndarray) -> np.ndarray:
         values = self._values(states)
-        if self._function is not None and not np.isfinite(values).all():
+        if self.function is not None and not np.isfinite(values).all():
             raise ValueError("achieved_goal gave NaN or infinity; it must give finite numbers.")
         return values
 
@@ -73,10 +73,10 @@ class GoalSpace:
 
     def _values(self, states: np.ndarray) -> np.ndarray:
         n = len(states)
-        if self._function is None:
-            return (states[self._key] if self._key else states).reshape(n, -1)[:, self._entries].astype(np.float32)
+        if self.function is None:
+            return (states[self.key] if self.key else states).reshape(n, -1)[:, self.entries].astype(np.float32)
         try:
-            values = np.asarray(self._function(self.codec.decode(states)), np.float32)
+            values = np.asarray(self.function(self.codec.decode(states)), np.float32)
         except (TypeError, ValueError, IndexError) as error:
             raise ValueError(f"achieved_goal failed on a batch of {n:,} observations ({error}).") from error
         if values.shape[:1] != (n,) or not values.size:
@@ -84,9 +84,9 @@ class GoalSpace:
         return values.reshape(n, -1)
 
     def _checked_entries(self, given: Any) -> Any:
-        if self._key not in self.codec.fields:
+        if self.key not in self.codec.fields:
             raise ValueError(f"With a Dict, achieved_goal is a function or one of the keys {list(self.codec.fields)}.")
-        size = int(np.prod(self.codec.fields[self._key].shape))
+        size = int(np.prod(self.codec.fields[self.key].shape))
         entries = np.arange(size)[given] if isinstance(given, slice) else np.atleast_1d(given)
         if entries.dtype.kind not in "iu" or entries.ndim != 1 or not len(entries):
             raise ValueError(f"achieved_goal must be a list of entries, a Dict's key or a function, not {given!r}.")

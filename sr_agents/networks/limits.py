@@ -41,8 +41,10 @@ class Room(NamedTuple):
     def clip(self, actions: Any) -> Any:
         if self.centre.ndim == 2:
             return self.centre + (actions - self.centre).clip(-self.reach, self.reach)
-        take = torch.take_along_dim if isinstance(actions, Tensor) else np.take_along_axis
-        is_barred = take(self.reach, actions[:, None], 1)[:, 0] == 0
+        take: Any = (
+            torch.gather if isinstance(actions, Tensor) else lambda rows, axis, at: np.take_along_axis(rows, at, axis)
+        )
+        is_barred = take(self.reach, 1, actions[:, None])[:, 0] == 0
         return actions + is_barred * (self.centre - actions)
 
     def barring(self, values: Any) -> Any:

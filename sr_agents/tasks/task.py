@@ -36,7 +36,7 @@ class GoalTask:
 
 @dataclass(frozen=True, eq=False)
 class PartialGoal:
-    """Reach `point` (1, size) of a goal space, to within `tolerance`, and stay. A tolerance of 0 is left to the data."""
+    """Reach `point` (1, size) of a goal space, to within `tolerance`, and stay. A tolerance of 0 is the data's."""
 
     point: np.ndarray
     tolerance: np.ndarray
@@ -50,7 +50,7 @@ class PartialGoal:
         return cls(point, np.array(tolerance or 0.0, float))
 
     def radius_among(self, achieved: np.ndarray) -> float:
-        """The tolerance. One from the data is at least wide enough for a few of the values `achieved`, if any is near."""
+        """The tolerance. One from the data widens to hold a few of the values `achieved`, if any is near."""
         if self.tolerance:
             return float(self.tolerance)
         radius, gaps = tolerance_for(achieved), self.gaps(achieved)

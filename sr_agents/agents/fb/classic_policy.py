@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, LatentActor
+from sr_agents.agents.fb.networks import DuelingForwardMap, ForwardMap, FourierEncoder, LatentActor
 from sr_agents.agents.fb.policy import LatentPlan, LatentPolicy
 from sr_agents.agents.fb.settings import FBSettings
-from sr_agents.agents.parts.fitted_q import FittedQIteration, FittedValues
+from sr_agents.agents.parts.exporting import Partial, within_limits
+from sr_agents.agents.parts.fitted_q import FittedQIteration, FittedValues, fitted_module
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.heads import Actor, epsilon_greedy
@@ -108,8 +110,10 @@ class ActionPolicy(LatentPolicy):
             outputs = (iteration.q_values if self.discrete else iteration.best_actions)(result, observations)
         room = self.room(observations)
         if self.discrete:
-            return epsilon_greedy(room.barring(outputs) if room else outputs, self.settings.exploration_final_eps, rng)
-        actions = self.actor.choose(outputs, rng)
+            values = room.barring(outputs) if room and plan.fitted else outputs
+            actions = epsilon_greedy(values, self.settings.exploration_final_eps, rng)
+        else:
+            actions = self.actor.choose(outputs, rng)
         return room.clip(actions) if room else actions
 
     def value(self, plan: LatentPlan, observations: np.ndarray) -> np.ndarray:
@@ -128,6 +132,20 @@ class ActionPolicy(LatentPolicy):
         if self.cloning:
             values = self.less_rarity(values, self.run(actor.layers, inputs[:, : -self.size]), np.maximum.reduce)
         return values
+
+    def as_module(self, plan: LatentPlan) -> nn.Module:
+        if plan.fitted is None:
+            return within_limits(super().as_module(plan), self.limits)
+        encoder = Partial(_extended, encoder=self.encoder)
+        return fitted_module(encoder, self.backward_map.layers, plan.fitted.result, self.blueprint.actions, self.limits)
+
+    def likeliest(self, states: Tensor, latents: Tensor, is_goal: bool) -> Tensor:
+        inputs, forward_map = torch.cat([states, latents], 1), self.forward_map
+        if not isinstance(forward_map, DuelingForwardMap):
+            return self.actor(inputs).tanh()
+        rows = forward_map.differences(inputs).unflatten(1, forward_map.shape)
+        values = (forward_map.with_shortcut(rows, (latents @ self.shortcut)[:, None]) * latents[:, None]).sum(2)
+        return (self.less_rarity(values, self.actor(states), torch.amax) if self.cloning else values).argmax(1)
 
     def q_values(self, plan: LatentPlan, observations: np.ndarray, actions: np.ndarray | None) -> np.ndarray:
         if plan.fitted is not None:
@@ -151,6 +169,10 @@ class ActionPolicy(LatentPolicy):
         if self.discrete:
             return self.forward_map(states, latents, self.shortcut).mean(0).transpose(0, 1)
         return self.onward(states, latents)
+
+
+def _extended(batch: Any, encoder: FourierEncoder) -> Tensor:
+    return encoder.extended(encoder.plain(batch))
 
 
 def _taking(each_action: Tensor, actions: Tensor) -> Tensor:

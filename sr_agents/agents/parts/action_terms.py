@@ -23,7 +23,7 @@ def action_terms(actions: Tensor, codec: ActionCodec) -> Tensor:
 
 
 def best_actions(coefficients: Tensor, codec: ActionCodec, reach: Tensor | float = 1.0) -> Tensor:
-    """(n, 1, ...) indices, or (n, action size, ...) within `reach` of 0. A Discrete action with no `reach` is barred."""
+    """(n, 1, ...) indices, or (n, action size, ...) within `reach` of 0. A Discrete one with no `reach` is barred."""
     if codec.discrete:
         values = coefficients[:, 1:]
         return (

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy import linalg
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.parts.action_terms import action_terms, best_actions, evaluate, for_each_action, n_action_terms
+from sr_agents.agents.parts.exporting import Partial
 from sr_agents.common.compiling import kernel
 from sr_agents.data.codec import ActionCodec
-from sr_agents.networks.limits import Room
-from sr_agents.networks.runner import product
+from sr_agents.networks.limits import ActionLimits, Room
+from sr_agents.networks.runner import hidden_units, product
 from sr_agents.tasks.task import RewardTask
 
 _MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
@@ -160,6 +161,27 @@ class FittedValues(NamedTuple):
 
     iteration: FittedQIteration
     result: np.ndarray
+
+
+def fitted_module(
+    encoder: nn.Module, layers: nn.Sequential, result: np.ndarray, codec: ActionCodec, limits: ActionLimits | None
+) -> nn.Module:
+    """`best_actions` in torch, where the basis is the hidden units of `layers`."""
+    return Partial(_greedy, encoder=encoder, layers=layers, result=result.astype(float), codec=codec, limits=limits)
+
+
+def _greedy(
+    batch: Any,
+    encoder: nn.Module,
+    layers: nn.Sequential,
+    result: Tensor,
+    codec: ActionCodec,
+    limits: ActionLimits | None,
+) -> Tensor:
+    units = hidden_units(layers, encoder(batch))[:, 1 - len(result) :]
+    centre, reach = limits(batch) if limits else (0.0, 1.0)
+    best = best_actions((units @ result[:-1] + result[-1]).float(), codec, reach)
+    return best[:, 0] if codec.discrete else centre + best
 
 
 def _inputs(basis: np.ndarray, terms: np.ndarray) -> np.ndarray:

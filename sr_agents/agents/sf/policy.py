@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.agents.parts.action_terms import best_actions, evaluate, for_each_action
 from sr_agents.agents.parts.actor_critic.hindsight import GoalActorCritic
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
-from sr_agents.agents.parts.fitted_q import FittedQIteration
+from sr_agents.agents.parts.exporting import Partial, within_limits
+from sr_agents.agents.parts.fitted_q import FittedQIteration, fitted_module
 from sr_agents.agents.parts.plan_per_goal import PlanPerGoal, by_plan
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.agents.settings import AUTO
@@ -19,6 +20,7 @@ from sr_agents.agents.sf.features import Features
 from sr_agents.agents.sf.rewards import FittedReward
 from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.universal import UniversalSF
+from sr_agents.data.codec import ActionCodec
 from sr_agents.networks.heads import Actor
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
@@ -101,6 +103,18 @@ class SFPolicy(PlanPerGoal[Solution]):
         actions = actions + Actor.NOISE * rng.standard_normal(actions.shape, np.float32)
         return room.clip(actions) if (room := self.room(observations)) else actions.clip(-1, 1)
 
+    def as_module(self, plan: list[Solution]) -> nn.Module:
+        (solution,) = plan
+        encoder, codec = self.features.encoder, self.blueprint.actions
+        if self.goal_critic and solution.goals is not None:
+            return self.goal_critic.as_module(solution.goals, self.limits)
+        if solution.factors is None:
+            return self.actor_critic.as_module(self.encoder, self.limits)
+        if solution.fitted is not None:
+            return fitted_module(encoder, self.universal.states, solution.fitted, codec, self.limits)
+        gpi = Partial(_by_gpi, codec=codec, universal=self.universal, factors=solution.factors)
+        return within_limits(nn.Sequential(encoder, gpi), self.limits)
+
     def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         ahead = self.best_of(self.q_values(plan, observations), observations)
         return by_plan(self._arrival_rewards, plan, observations) + self.settings.gamma * ahead
@@ -168,10 +182,9 @@ class SFPolicy(PlanPerGoal[Solution]):
             return networks.act(inputs, self.run, None, self.room(observations))
         if solution.fitted is not None:
             return self._fitted_q_of(solution.samples).best_actions(solution.fitted, observations)
-        actions = best_actions(coefficients := self._coefficients(solution, observations), codec)
-        if coefficients.shape[2] > 1:
-            actions = actions.take_along_dim(evaluate(coefficients, actions, codec).argmax(1)[:, None, None], 2)
-        best = actions.numpy(force=True)[:, 0, 0] if codec.discrete else actions.numpy(force=True)[..., 0]
+        with torch.no_grad():
+            encoded = self.features.in_chunks(self.features.encoder, observations)
+            best = _by_gpi(encoded, codec, self.universal, solution.factors).numpy(force=True)
         return room.clip(best) if (room := self.room(observations)) else best
 
     def _q_values(self, solution: Solution, observations: np.ndarray) -> np.ndarray:
@@ -210,3 +223,11 @@ class SFPolicy(PlanPerGoal[Solution]):
             return for_each_action(coefficients).numpy(force=True)
         actions = self.tensor(fitted_q.offsets(observations, self._best_actions(solution, observations)))
         return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
+
+
+def _by_gpi(encoded: Tensor, codec: ActionCodec, universal: UniversalSF, factors: Tensor) -> Tensor:
+    """The best action of the policy that is worth most."""
+    actions = best_actions(coefficients := universal.of_states(encoded) @ factors, codec)
+    best = evaluate(coefficients, actions, codec).argmax(1)[:, None, None]
+    actions = actions.gather(2, best.expand(-1, actions.shape[1], 1))[..., 0]
+    return actions[:, 0] if codec.discrete else actions

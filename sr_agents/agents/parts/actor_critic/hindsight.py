@@ -11,11 +11,13 @@ from sr_agents.agents.learner import Learner, Metrics
 from sr_agents.agents.parts.actor_critic.networks import ActorCritic
 from sr_agents.agents.parts.actor_critic.settings import ActorCriticSettings
 from sr_agents.agents.parts.actor_critic.training import ActorCriticTraining
+from sr_agents.agents.parts.exporting import Partial, fields_of
 from sr_agents.agents.policy import Blueprint
 from sr_agents.data.batches import Sampler, Transitions, to_array
 from sr_agents.data.collector import env_method
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import tolerance_for
+from sr_agents.networks.limits import ActionLimits
 
 #: A row whose hindsight goal is met already, as an untouched object's is, is drawn this much less often.
 _IDLE_WEIGHT, _CANDIDATES_PER_ROW = 0.1, 3
@@ -61,8 +63,19 @@ class GoalActorCritic(nn.Module):
         """Whether each observation is at its goal, by the tolerance that the data's `states` suggest."""
         return np.linalg.norm(goals - self.space(observations), axis=1) <= tolerance_for(self.space(states))
 
+    def as_module(self, goal: np.ndarray, limits: ActionLimits | None) -> nn.Module:
+        if self.space.function is not None:
+            raise ValueError("A module cannot hold a NumPy function; give achieved_goal as entries or as a key.")
+        entries = np.arange(np.prod(self.space.codec.fields[self.space.key].shape, dtype=int))[self.space.entries]
+        return self.networks.as_module(Partial(_with_goal, critic=self, goal=goal, entries=entries), limits)
+
     def once_each(self, batch: WithGoals) -> Tensor:
         return self.inputs(self.encoder.once_each(batch.observations), *batch.goals.unbind(1))
+
+
+def _with_goal(batch: Any, critic: GoalActorCritic, goal: Tensor, entries: Tensor) -> Tensor:
+    achieved = fields_of(batch[critic.space.key] if critic.space.key else batch)[0][:, entries].float()
+    return critic.inputs(critic.encoder(batch), goal.expand_as(achieved), achieved)
 
 
 class HindsightTraining:

@@ -1,16 +1,19 @@
 """The critics and the policy for one reward."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from sr_agents.agents.parts.actor_critic.settings import ActorCriticSettings
+from sr_agents.agents.parts.exporting import Partial
 from sr_agents.agents.policy import Rng
 from sr_agents.data.codec import ActionCodec
 from sr_agents.losses import log_spread_of, squashed_gaussian
 from sr_agents.networks.critics import Critic
 from sr_agents.networks.heads import mlp
-from sr_agents.networks.limits import Room
+from sr_agents.networks.limits import ActionLimits, Room
 from sr_agents.networks.runner import Runner
 
 
@@ -61,11 +64,21 @@ class ActorCritic(nn.Module):
     def q_values(self, inputs: Tensor, room: Room | None = None) -> Tensor:
         """(n, actions), or (n,) for the likeliest Box action."""
         if self.actor is not None:
-            actions = self.actor(inputs).chunk(2, 1)[0].tanh()
-            actions = Room(*map(actions.new_tensor, room)).spread(actions) if room else actions
+            actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
             return self.means(self.critic(inputs, actions)).mean(1) * self.reward_scale
         values = self.means(self.critic(inputs)).mean(1)
         return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
+
+    def likeliest(self, inputs: Tensor, room: Room | None) -> Tensor:
+        """`act` with no `rng`, in torch."""
+        if self.actor is not None:
+            actions = self.actor(inputs).chunk(2, 1)[0].tanh()
+            return room.spread(actions) if room else actions
+        values = self.means(self.critic(inputs)).mean(1)
+        return (room.barring(values) if room else values).argmax(1)
+
+    def as_module(self, encoder: nn.Module, limits: ActionLimits | None) -> nn.Module:
+        return Partial(_likeliest, encoder=encoder, networks=self, limits=limits)
 
     def act(self, inputs: np.ndarray, run: Runner, rng: Rng, room: Room | None) -> np.ndarray:
         """Samples of the policy, or its likeliest actions if `rng` is None."""
@@ -84,3 +97,7 @@ class ActorCritic(nn.Module):
         if rng is not None:
             values = values + self.ent_coef.item() / unit * rng.gumbel(size=values.shape)
         return (room.barring(values) if room else values).argmax(1)
+
+
+def _likeliest(batch: Any, encoder: nn.Module, networks: ActorCritic, limits: ActionLimits | None) -> Tensor:
+    return networks.likeliest(encoder(batch), limits and limits(batch))
