@@ -15,6 +15,7 @@ from sr_agents.agents import persistence
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.environments import SpacesOnly, vectorize
 from sr_agents.agents.loop import OnlineRun, Run
+from sr_agents.agents.parts.assessment import Assessment
 from sr_agents.agents.parts.exporting import InEnvUnits
 from sr_agents.agents.policy import Policy
 from sr_agents.common.extras import import_extra
@@ -49,7 +50,10 @@ class Agent(AgentCore):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """Train for `total_timesteps` env steps. `log_interval` counts episodes."""
+        """Train for `total_timesteps` env steps. `log_interval` counts episodes.
+
+        After `set_task`, the agent practises that task.
+        """
         if self.env is None:
             raise ValueError("learn needs an env; pass one to load or set_env, or use learn_offline.")
         steps = step_count("total_timesteps", total_timesteps)
@@ -74,11 +78,9 @@ class Agent(AgentCore):
 
         `None` is a budget that works, or, with `reset_num_timesteps=False`, the rest of an interrupted one.
         """
-        if not isinstance(dataset, Dataset):
-            raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
         steps = None if total_timesteps is None else step_count("total_timesteps", total_timesteps)
-        self._take_spaces_of(dataset)
-        self.replay_buffer = dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self.replay_buffer = self._fitted(dataset)
+        self._active.drop_specialists()
         self.replay_buffer.n_offline, self._paused = len(self.replay_buffer), None
         self._adapt_to(self.replay_buffer)
         done = 0 if reset_num_timesteps else self.num_timesteps
@@ -157,21 +159,22 @@ class Agent(AgentCore):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, State | None]:
         """The action for one observation or a batch. Pass `state` back in, so that the agent can notice being stuck."""
-        policy, codec = self.policy, self.blueprint.actions
+        codec = self.blueprint.actions
         observations, goals, single = self._encode(observation)
         n = len(observations)
         if isinstance(self._run, OnlineRun) and not self._active.can_plan(goals, self.replay_buffer):
             # An evaluation may come before the first update or the first reward, as it may with any SB3 agent.
             actions = codec.sample(n, self.acting_rng)
         else:
+            policy, plan = self._acting(goals)
             memory = np.zeros((n, policy.memory_size))
             if state is not None and state[0].shape == memory.shape:
                 memory[:] = state[0]
                 if episode_start is not None:
                     memory[np.asarray(episode_start, bool).reshape(-1)] = 0
             rng = None if deterministic else self.acting_rng
-            actions = policy.act(self._plan_for(goals), observations, memory, rng)
-            if goals is None:
+            actions = policy.act(plan, observations, memory, rng)
+            if goals is None and policy is self.policy:
                 self._active.redirect_cut_off(actions, observations, memory, rng)
             state = (memory,) if policy.memory_size else None
         actions = codec.decode(actions)
@@ -181,13 +184,34 @@ class Agent(AgentCore):
         """The current task's value of one observation or a batch, the reward of the observation itself included."""
         return self._query(self.policy.value, observation)
 
+    def assess(self, dataset: Dataset | None = None) -> Assessment:
+        """What the current task's policy is worth, and whether to trust that, with no env.
+
+        It is rolled out in a model of `dataset`, or else of the replay buffer.
+        """
+        self.trained_samples()
+        data = self.replay_buffer if dataset is None else self._fitted(dataset)
+        if not len(data):
+            raise ValueError(
+                "A checkpoint holds no episodes to judge by; pass the dataset, or call load_replay_buffer."
+            )
+        with threads_for(self.policy):
+            return self._assessed(data, *self._acting(None))
+
+    def _fitted(self, dataset: Dataset) -> Dataset:
+        if not isinstance(dataset, Dataset):
+            raise ValueError(f"dataset must be a Dataset, not {type(dataset).__name__}; see Dataset.load.")
+        self._take_spaces_of(dataset)
+        return dataset.fitted_to(self.blueprint.observations, self.blueprint.actions)
+
     def as_module(self) -> torch.nn.Module:
         """A snapshot of deterministic, stateless `predict` for the current task, for `torch.export` and ONNX.
 
         It maps a batch of observations to actions on the CPU, both in the env's own units, even under VecNormalize.
         """
-        acting = self.policy.as_module(self._plan_for(None))
-        return InEnvUnits(self._active.with_redirect(acting), self.blueprint)
+        policy, plan = self._acting(None)
+        acting = policy.as_module(plan)
+        return InEnvUnits(self._active.with_redirect(acting) if policy is self.policy else acting, self.blueprint)
 
     def _query(self, function: Callable[[Any, np.ndarray], np.ndarray], observation: Any) -> np.ndarray:
         """`function(plan, observations)` for the current task, on one observation or a batch."""
@@ -215,6 +239,9 @@ class Agent(AgentCore):
     def trained_samples(self) -> RewardTask:
         """`samples`, for whatever cannot work before training."""
         return self._active.trained_samples()
+
+    def _acting(self, goals: np.ndarray | None) -> tuple[Any, Any]:
+        return self._active.acting(goals, self.replay_buffer, self._run is not None)
 
     def _plan_for(self, goals: np.ndarray | None) -> Any:
         return self._active.plan(goals, self.replay_buffer, self._run is not None)
@@ -257,8 +284,7 @@ class Agent(AgentCore):
 
     def load_replay_buffer(self, path: Location, truncate_last_traj: bool = True) -> None:
         """Training resumes from a reset, so the buffer's last episode ends there whatever `truncate_last_traj` says."""
-        self._take_spaces_of(loaded := Dataset.load(path))
-        self.replay_buffer = data = loaded.fitted_to(self.blueprint.observations, self.blueprint.actions)
+        self.replay_buffer = data = self._fitted(Dataset.load(path))
         if not data.n_offline and (len(data) > self.settings.buffer_size or data.origin != "collected"):
             data.n_offline = len(data)  # it is a dataset, and not a buffer like this model's
         data.capacity = self.settings.buffer_size

@@ -25,7 +25,9 @@ from sr_agents.agents.environments import (
 )
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.parts.active_task import ActiveTask
+from sr_agents.agents.parts.assessment import LEAST_SUPPORT, Assessment, Assessor
 from sr_agents.agents.parts.exploration import Explorer
+from sr_agents.agents.parts.specialist import Specialist
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import AUTO, Settings, hindsight_settings
 from sr_agents.common.limits import whole_number
@@ -52,6 +54,8 @@ class AgentCore(BaseAlgorithm):
     policy_names: ClassVar[tuple[str, ...]] = ("MlpPolicy", "CnnPolicy", "MultiInputPolicy")
     #: Whether rewards may depend on the action, so that `set_task` takes `transition_reward`.
     takes_transition_rewards: ClassVar[bool] = False
+    #: Whether a task can have an actor-critic of its own, through `finetune` or `learn`.
+    has_specialists: ClassVar[bool] = False
 
     policy: Policy  # type: ignore[assignment]
     learner: Learner
@@ -102,6 +106,7 @@ class AgentCore(BaseAlgorithm):
         self._paused: Any = None
         self._statistics: Statistics = {}
         self._normalizer: Any = None
+        self._assessor: Assessor | None = None
         if env is not None:
             self._attach(env)
         #: Whether a space came from data, so that an env may have other bounds.
@@ -136,7 +141,7 @@ class AgentCore(BaseAlgorithm):
     def __getstate__(self) -> dict[str, Any]:
         """Without the logger's open files, and without a run's hold on the env."""
         state = {name: value for name, value in vars(self).items() if name != "_logger"}
-        return state | {"_run": None, "_paused": None, "_custom_logger": False}
+        return state | {"_run": None, "_paused": None, "_assessor": None, "_custom_logger": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -204,6 +209,29 @@ class AgentCore(BaseAlgorithm):
     def task(self) -> Task | None:
         """The task given to `set_task`, or None for the rewards seen in training."""
         return self._active.task(self.replay_buffer)
+
+    def _assessed(self, data: Dataset, policy: Policy, plan: Any, has_episodes: bool = True) -> Assessment:
+        """The current task's value under `policy`. The model of `data` is kept for the next task."""
+        kept = self._assessor
+        if kept is None or kept.n_seen != data.n_seen or not np.shares_memory(kept.data.rows, data.rows):
+            self._assessor = kept = Assessor(data, self.blueprint, self.fit_seed)
+
+        def act(states: np.ndarray, memory: np.ndarray) -> np.ndarray:
+            actions = policy.act(plan, states, memory, None)
+            if policy is self.policy:
+                self._active.redirect_cut_off(actions, states, memory, None)
+            return actions
+
+        return kept.assess(
+            act, policy.memory_size, self._active.rewards(self.replay_buffer), self.settings.gamma, has_episodes
+        )
+
+    def _judge(self, specialist: Specialist, data: Dataset, has_episodes: bool = True) -> None:
+        """The specialist acts from now on, unless the data shows that the zero-shot policy is better."""
+        zero_shot = self._assessed(data, self.policy, self._active.plan(None, self.replay_buffer, True), has_episodes)
+        tuned = self._assessed(data, specialist.policy, None, has_episodes)
+        specialist.is_used = zero_shot.support < LEAST_SUPPORT or tuned.value >= zero_shot.value
+        specialist.judged_at = specialist.n_updates
 
     def forget_plans(self) -> None:
         if "policy" in vars(self):
@@ -279,11 +307,10 @@ class AgentCore(BaseAlgorithm):
         """A model with no env takes the data's spaces, and the data shows whether goals are whole observations."""
         keys = data.states.dtype.names or ()
         if "blueprint" not in vars(self):
-            found = (
-                logged if given is None else given
-                for logged, given in zip(spaces_of(data), self._given_spaces, strict=True)
+            (states, actions), (given_states, given_actions) = spaces_of(data), self._given_spaces
+            self._take_spaces(
+                states if given_states is None else given_states, actions if given_actions is None else given_actions
             )
-            self._take_spaces(*found)
             self.has_logged_spaces = True
         if self.blueprint.observations.goal_kind == "whole" and "achieved_goal" in keys:
             self._hold_goals_as(goal_kind_of(self.observation_space, data.states))
@@ -326,10 +353,12 @@ class AgentCore(BaseAlgorithm):
 
     def get_parameters(self) -> dict[str, dict]:
         """A copy of the weights and tables, the optimisers, and the task with the sample states."""
-        tasks = {
-            "samples": task_to_plain(self.samples),
-            "current": task_to_plain(self._active.to_save(self.replay_buffer)),
-        }
+        active = self._active
+        current = active.to_save(self.replay_buffer)
+        tasks: dict[str, Any] = {"samples": task_to_plain(self.samples), "current": task_to_plain(current)}
+        tasks["specialists"] = [
+            each.to_plain() | {"is_current": each is active.specialist} for each in active.specialists
+        ]
         return deepcopy({"policy": self.policy.state_dict(), "learner": self.learner.state_dict(), "task": tasks})
 
     def set_parameters(
@@ -352,4 +381,10 @@ class AgentCore(BaseAlgorithm):
         if "task" in parameters:
             samples, current = (task_from_plain(parameters["task"][name]) for name in ("samples", "current"))
             self._active.restart(samples, TaskRequest(current))
+            self._active.drop_specialists()
+            for plain in parameters["task"].get("specialists", ()):
+                self._active.specialists.append(
+                    specialist := Specialist.from_plain(plain, self.blueprint, self.settings)
+                )
+                self._active.specialist = specialist if plain["is_current"] else self._active.specialist
         self.forget_plans()

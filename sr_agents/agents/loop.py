@@ -10,8 +10,10 @@ from sr_agents.agents.environments import evaluations_on
 from sr_agents.agents.learner import Learner, Metrics, Phase
 from sr_agents.agents.parts.exploration import Explorer
 from sr_agents.agents.parts.relabelling import Relabeller
+from sr_agents.agents.practice import Practice
 from sr_agents.data.batches import Sampler
 from sr_agents.data.collector import Collector
+from sr_agents.tasks.task import RewardTask
 
 _UPDATES_BETWEEN_CHECKS, _STEPS_TO_OPEN_LIMITS = 100, 5000
 
@@ -122,8 +124,16 @@ class OnlineRun(Run):
             self.collector = Collector(agent.env, self.data, None if is_open else agent.blueprint.observations)
             agent._hold_goals_as(self.collector.codec.goal_kind)
             self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
-            if agent.samples is not None:
-                self.explorer.refresh(agent.samples)
+        self.practice = (
+            Practice(agent)
+            if agent._active.request.is_given and not agent.blueprint.observations.goal_conditioned
+            else None
+        )
+        if not agent._active.request.is_given:
+            agent._active.drop_specialists(only_current=True)  # the agent's own networks go on to learn that reward
+        is_new = not resumed or self.explorer is not resumed.explorer
+        if agent.samples is not None and (is_new or self.practice or self.explorer.practice):
+            self.refresh(agent.samples)
         self.relabeller: Relabeller = earlier.relabeller if earlier else Relabeller(self.data, agent.blueprint)
         self.sharing_env = list(evaluations_on(agent.env, callback))
         # A loaded model is past its warm-up, but has no buffer. A short run must not spend all its steps on one.
@@ -170,6 +180,8 @@ class OnlineRun(Run):
             for phase in self.learner.phases:
                 if self.n_rounds % phase.interval == 0:
                     self.update(phase)
+            if self.practice:
+                self.metrics.update(self.practice.update(self.sampler))
             self.n_rounds += 1
         callback.on_rollout_start()
 
@@ -199,12 +211,22 @@ class OnlineRun(Run):
         agent, samples = self.agent, self.agent.fit()
         if self.explorer.policy is not agent.policy:  # the data has chosen other networks
             self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
-        self.explorer.refresh(samples)
+        self.refresh(samples)
         self.fitted_at = self.data.n_seen
+        if self.practice:
+            self.practice.judge(is_last=False)
+
+    def refresh(self, samples: RewardTask) -> None:
+        self.explorer.practice = self.practice
+        if self.practice:
+            self.practice.refresh()
+        self.explorer.refresh(samples)
 
     def finish(self) -> None:
         if self.relabel() or self.data.n_seen > self.fitted_at:
             self.refit()
+        if self.practice:
+            self.practice.judge(is_last=True)
         self.env_state, self.agent._paused = self.collector.env_state(), self
 
     def logs(self) -> Metrics:

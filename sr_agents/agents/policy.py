@@ -105,7 +105,7 @@ class Policy[Plan](nn.Module, ABC):
         """
 
     def room(self, observations: np.ndarray) -> Room | None:
-        return self.limits and self.limits.of_array(observations, self.run)
+        return self.limits.of_array(observations, self.run) if self.limits else None
 
     def best_of(self, q_values: np.ndarray, observations: np.ndarray) -> np.ndarray:
         """(n,): the best allowed Discrete action's value. A Box's values are those of the best action already."""

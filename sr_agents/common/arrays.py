@@ -44,9 +44,9 @@ def leads_to(graph: sparse.sparray, node: int) -> np.ndarray:
     return np.isin(np.arange(graph.shape[0]), breadth_first_order(graph.T, node, return_predecessors=False))
 
 
-def k_nearest(tree: KDTree, points: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def k_nearest(tree: KDTree, points: np.ndarray, k: int, eps: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each point's nearest `k` in `tree`, or to all if it has fewer, and their indices."""
-    return tree.query(points, k=list(range(1, min(k, tree.n) + 1)))
+    return tree.query(points, k=list(range(1, min(k, tree.n) + 1)), eps=eps)
 
 
 def in_chunks(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, size: int) -> np.ndarray:

@@ -139,8 +139,11 @@ class Sampler:
     def normal(self, *shape: int) -> Tensor:
         return torch.randn(shape, generator=self.generator, device=self.device)
 
+    def _array(self, name: str) -> np.ndarray:
+        return self.data.column(name)
+
     def _catch_up(self) -> None:
-        arrays = {name: self.data.column(name) for name in _COLUMNS}
+        arrays = {name: self._array(name) for name in _COLUMNS}
         only_appended = bool(self._columns) and self.data.n_dropped == self._seen[1]
         self._has_rewards = self._has_rewards or bool(arrays["rewards"][self._seen[0] * only_appended :].any())
         for name, array in arrays.items():

@@ -26,7 +26,7 @@ class OptimisticPlanner:
     def __init__(self, counts: TransitionCounts, gamma: float, bonus: float) -> None:
         self.counts, self.gamma, self.bonus = counts, gamma, bonus
         self._values = np.zeros(0)
-        self._untried = self._due = self._bonus = 0.0
+        self._untried = self._due = self._bonus = self._ceiling = 0.0
         self._due_until = self._replan_at = 0
 
     def act(self, row: int, draw: float) -> int:
@@ -51,6 +51,10 @@ class OptimisticPlanner:
             self._bonus,
         )
 
+    def has_errand(self, row: int) -> bool:
+        """Whether, from a row that was just acted in, it is heading for an action that is untried or due."""
+        return bool(self._values[row] > self._ceiling)
+
     def _replan(self) -> None:
         counts = self.counts
         model = EmpiricalModel(counts, self.gamma)
@@ -58,7 +62,9 @@ class OptimisticPlanner:
         spread = float(np.ptp(np.r_[model.rewards, 0.0])) or 1.0
         chance = (pairs["varies"].sum() + 1) / ((model.tries > 1).sum() + 1)
         self._bonus = self.bonus * spread * chance
-        ceiling = spread + (model.rewards[~model.terminated].max(initial=0.0) + self._bonus) / (1 - self.gamma)
+        self._ceiling = ceiling = spread + (model.rewards[~model.terminated].max(initial=0.0) + self._bonus) / (
+            1 - self.gamma
+        )
         # Where moves are left to chance, chasing one remote action at any cost wastes more steps than it saves.
         self._untried, self._due = (worth ** (1 - chance) * ceiling for worth in (UNTRIED_WORTH, DUE_WORTH))
         rechecking = 2 * math.log2(counts.n_steps + 1) % 1 < RECHECK_SHARE  # twice in each doubling of the run

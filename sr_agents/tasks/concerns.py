@@ -11,6 +11,7 @@ CONFUSED = (
     "The agent steers by slow coordinates that do not show this goal, so it may not reach it; "
     "raise n_coordinates, or use SF."
 )
+NARROW_LOGS = "The logs try few actions in each state, so for any task the agent stays close to their controller."
 OUTSIDE = "lies outside everything in the training data, so the agent goes as near as it can."
 
 

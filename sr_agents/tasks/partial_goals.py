@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from sr_agents.data.goals import GoalSpace
 from sr_agents.tasks.concerns import OUTSIDE
 from sr_agents.tasks.task import PartialGoal, RewardTask
@@ -19,7 +17,3 @@ def as_reward(goal: PartialGoal, space: GoalSpace, samples: RewardTask) -> tuple
     if paid.all():
         concerns.append(f"Every state of the data is within {radius:.3g} of the goal, so any behaviour is best.")
     return replace(samples, rewards=1.0 * paid, previous=None, actions=None), concerns
-
-
-def is_reached(goal: PartialGoal, space: GoalSpace, radius: float, arrivals: RewardTask) -> np.ndarray:
-    return 1.0 * (goal.gaps(space(arrivals.observations)) <= radius)

@@ -68,6 +68,11 @@ class TaskRequest:
         labelling = RewardTask.labelled_by if reward is not None else RewardTask.labelled_by_transition
         return cls(label=partial(labelling, reward=forms[given[0]], codec=codec), needs_check=True)
 
+    @property
+    def is_given(self) -> bool:
+        """False for the rewards seen in training."""
+        return self.task is not None or self.label is not None
+
     def for_new_samples(self) -> Self:
         return replace(self, task=None, needs_check=True) if self.label else self
 

@@ -11,11 +11,12 @@ from sr_agents.agents.fb.cells.greedy import MAX_STATES, GreedyLearner, GreedyPo
 from sr_agents.agents.fb.classic_learner import ActionLearner
 from sr_agents.agents.fb.classic_policy import ActionPolicy
 from sr_agents.agents.fb.settings import FBSettings
+from sr_agents.agents.finetuning import TunableAgent
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.policy import Blueprint, Policy
 
 
-class FB(LatentAgent):
+class FB(LatentAgent, TunableAgent):
     """Learns the successor measure of the best policy for every task `z`, as a product of two networks.
 
         M^z(s, a, ds') = d F(s, a, z)·B(s') ρ(ds'),    π_z(s) = argmax_a F(s, a, z)·z,    z ∝ E[r B]
@@ -41,7 +42,7 @@ class FB(LatentAgent):
 
         With no `action`, it is for every discrete action, (..., actions), or for the policy's own continuous one.
         """
-        return self._query_after(self.policy.q_values, observation, action)
+        return self._query_after(self._q_function(observation), observation, action)
 
     def successor_features(self, observation: Any, action: Any = None) -> np.ndarray:
         """The discounted sum of `features` from the first arrival on, (..., d). It takes actions as `q_values` does."""

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sr_agents.data.codec import ActionCodec
+from sr_agents.networks.limits import Room
 
 
 def n_action_terms(codec: ActionCodec) -> int:
@@ -22,17 +23,14 @@ def action_terms(actions: Tensor, codec: ActionCodec) -> Tensor:
     return torch.cat([actions, actions.square()], 1)
 
 
-def best_actions(coefficients: Tensor, codec: ActionCodec, reach: Tensor | float = 1.0) -> Tensor:
-    """(n, 1, ...) indices, or (n, action size, ...) within `reach` of 0. A Discrete one with no `reach` is barred."""
+def best_actions(coefficients: Tensor, codec: ActionCodec, room: Room | None = None) -> Tensor:
+    """(n, 1, ...) indices, or (n, action size, ...). With a `room`, there are no further axes."""
     if codec.discrete:
-        values = coefficients[:, 1:]
-        return (
-            (values if isinstance(reach, float) else values.masked_fill(reach == 0, -torch.inf))
-            .max(1, keepdim=True)
-            .indices
-        )
+        return (room.barring(coefficients[:, 1:]) if room else coefficients[:, 1:]).max(1, keepdim=True).indices
     slope, curvature = coefficients[:, 1:].chunk(2, 1)
-    return (slope / (-2 * curvature).clamp(min=1e-9)).clamp(-reach, reach)  # type: ignore[arg-type]
+    if room is None:
+        return (slope / (-2 * curvature).clamp(min=1e-9)).clamp(-1, 1)
+    return room.clip(room.centre + (slope + 2 * curvature * room.centre) / (-2 * curvature).clamp(min=1e-9))
 
 
 def evaluate(coefficients: Tensor, actions: Tensor, codec: ActionCodec) -> Tensor:

@@ -1,6 +1,7 @@
 """The task that an agent is set to, and the plans that are kept for it."""
 
 import warnings
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +9,14 @@ import numpy as np
 from torch import nn
 
 from sr_agents.agents.parts.exporting import either
+from sr_agents.agents.parts.specialist import Specialist
 from sr_agents.agents.parts.support import Support, Verdict
+from sr_agents.agents.parts.task_rewards import TaskRewards
 from sr_agents.agents.policy import Policy, Rng
 from sr_agents.common.arrays import RowIndex
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import GoalSpace
-from sr_agents.tasks.concerns import CONFUSED
+from sr_agents.tasks.concerns import CONFUSED, NARROW_LOGS
 from sr_agents.tasks.partial_goals import as_reward
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.task import GoalTask, PartialGoal, RewardTask, Task
@@ -29,17 +32,51 @@ class ActiveTask:
         #: States that stand for the training data, with its rewards. None before training.
         self.samples: RewardTask | None = None
         self._support: Support | None = None
+        #: One for each task that was fine-tuned or practised, and the one among them for the current task.
+        self.specialists: list[Specialist] = []
+        self.specialist: Specialist | None = None
+        self._rewards: TaskRewards | None = None
         #: The task's plan, what the data says of its goal, and the plan for where that is out of reach.
         self._plans: tuple[Any, Verdict | None, Any] | None = None
         #: The latest `desired_goal`s as bytes, and their plan. They stay the same for a whole episode.
         self._goal_plan: tuple[bytes, Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": None, "_goal_plan": None}  # a plan may hold functions
+        return vars(self) | {"_plans": None, "_goal_plan": None, "_rewards": None}  # a plan may hold functions
 
     @property
     def policies(self) -> list[Policy]:
-        return [self.policy]
+        return [self.policy, *([self.specialist.policy] if self.specialist else [])]
+
+    @property
+    def is_specialised(self) -> bool:
+        return self.specialist is not None and self.specialist.is_used
+
+    def rewards(self, data: Dataset) -> TaskRewards:
+        samples = self.trained_samples()
+        self.task(data)
+        if self._rewards is None or self._rewards.request is not self.request or self._rewards.samples is not samples:
+            self._rewards = TaskRewards(self.request, samples, self.policy)
+        return self._rewards
+
+    def specialise(self, data: Dataset, settings: Any, seed: int) -> Specialist:
+        """The current task's specialist, which is made if there is none, ready to sample its rewards."""
+        if self.specialist is None:
+            self.specialist = Specialist.of(self.rewards(data), settings, seed)
+            self.specialist.policy.limits = deepcopy(self.policy.limits)
+            self.specialists.append(self.specialist)
+        self.specialist.set_reward(self.rewards(data))
+        return self.specialist
+
+    def drop_specialists(self, only_current: bool = False) -> None:
+        self.specialists = [each for each in self.specialists if only_current and each is not self.specialist]
+        self.specialist = None
+
+    def acting(self, goals: np.ndarray | None, data: Dataset, is_training: bool) -> tuple[Any, Any]:
+        """The policy that acts for each row's goal or else for the task, and its plan."""
+        if goals is None and self.specialist is not None and self.specialist.is_used:
+            return self.specialist.policy, None
+        return self.policy, self.plan(goals, data, is_training)
 
     def forget_plans(self) -> None:
         self._plans = self._goal_plan = None
@@ -94,13 +131,17 @@ class ActiveTask:
 
     def adopt(self, request: TaskRequest, data: Dataset) -> None:
         """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
-        plans = None
+        plans, is_new = None, request is not self.request
         if self.samples is not None:
             request = request.labelled(self.samples, data).checked(data)
             if request.task is not None:
                 plan, verdict, _ = plans = self._plans_for(request, self.samples)
+                if self.policy.limits and self.policy.limits.is_narrow:
+                    warnings.warn(NARROW_LOGS, stacklevel=3)
                 for concern in (*self.policy.concerns(plan, self.samples), *(verdict.concerns if verdict else ())):
                     warnings.warn(concern, stacklevel=3)
+        if is_new:
+            self.specialist = next((each for each in self.specialists if each.serves(request)), None)
         self.request, self._plans = request, plans
 
     def can_plan(self, goals: np.ndarray | None, data: Dataset) -> bool:

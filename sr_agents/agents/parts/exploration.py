@@ -42,6 +42,9 @@ class Explorer:
     since the way to one reward shows little of the world that later tasks will need.
     """
 
+    #: What acts for the task, after `set_task`.
+    practice: Any = None
+
     def __init__(self, policy: Policy, settings: Settings, n_envs: int, rng: np.random.Generator) -> None:
         self.policy, self.settings, self.rng = policy, settings, rng
         self.actions = policy.blueprint.actions
@@ -57,6 +60,10 @@ class Explorer:
         self._memory = np.zeros((n_envs, policy.memory_size))
         self._held = self.actions.sample(n_envs, rng)
         self._steps_to_hold = np.zeros(n_envs, np.int64)
+
+    @property
+    def is_practising(self) -> bool:
+        return self.practice is not None and self.practice.is_possible
 
     def refresh(self, samples: RewardTask) -> None:
         """Training has made the plan stale."""
@@ -112,6 +119,8 @@ class Explorer:
             blueprint = self.policy.blueprint
             goals: Any = desired_goals(collector.original_observations, blueprint.observations, blueprint.goals)
             self._plan = self.policy.plan_desired(goals, self.samples, quickly=True)
+        elif self.is_practising:
+            return self.practice.act(collector.observations, self._memory, self.rng)
         elif self._plan is None:
             self._plan = self.policy.plan(self.samples, self.samples)
         return self.policy.act(self._plan, collector.observations, self._memory, self.rng)
@@ -121,4 +130,6 @@ class Explorer:
         data, rewards, self._stale = collector.data, self.samples.rewards, False
         paid = rewards[self.samples.weights > 0]
         # A constant reward matters once episodes terminate: it then pays to end them, or to last.
-        self._has_task = self._has_goals or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
+        self._has_task = (
+            self._has_goals or self.is_practising or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
+        )

@@ -41,7 +41,6 @@ class FittedQIteration:
         finite: bool,
         room: Callable[[np.ndarray], Room | None],
     ) -> None:
-        """Where there is a `room`, the terms are those of a Box action's offset from its centre."""
         assert samples.previous is not None and samples.actions is not None and samples.terminated is not None
         self.samples, self._hidden, self._codec, self._gamma = samples, hidden, codec, gamma
         self._size = max(_MAX_UNKNOWNS // (1 + n_action_terms(codec)), 2)
@@ -53,9 +52,8 @@ class FittedQIteration:
         # Normal equations lose half their digits. Only where the ridge is large do the sweeps get by on float32.
         self._dtype = np.float64 if finite else np.float32
         self._here, self._there = (np.ascontiguousarray(end, self._dtype) for end in (self._here, self._there))
-        self._room = room
-        self._terms = self._terms_of(self.offsets(samples.previous[rows], codec.encode(samples.actions[rows])))
-        self._reach = self._centre_and_reach(self.arrivals)[1]
+        self._room_at, self._room = room, room(self.arrivals)
+        self._terms = self._terms_of(codec.encode(samples.actions[rows]))
         self._shares = samples.weights[rows] / samples.weights[rows].sum()
         self._discounts = gamma * (1 - samples.terminated[rows].astype(float))
         shared, rest = _FINITE_RIDGES if finite else _RIDGES
@@ -74,26 +72,19 @@ class FittedQIteration:
     def coefficients(self, result: np.ndarray, observations: np.ndarray) -> Tensor:
         return torch.from_numpy(product(self.basis(observations), result))
 
-    def offsets(self, observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """What `coefficients` are evaluated at for these actions."""
-        return actions if self._codec.discrete else actions - self._centre_and_reach(observations)[0]
-
     def best_actions(self, result: np.ndarray, observations: np.ndarray) -> np.ndarray:
-        centre, reach = self._centre_and_reach(observations)
-        best = best_actions(self.coefficients(result, observations), self._codec, reach).numpy()
-        return best[:, 0] if self._codec.discrete else centre + best
+        best = best_actions(
+            self.coefficients(result, observations), self._codec, _in_torch(self._room_at(observations))
+        )
+        return best.numpy()[:, 0] if self._codec.discrete else best.numpy()
 
     def q_values(self, result: np.ndarray, observations: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
         """(n,) for `actions`. With none it is (n, actions), or (n,) for the best Box action."""
         coefficients = self.coefficients(result, observations)
         if actions is None and self._codec.discrete:
             return for_each_action(coefficients).numpy()
-        offsets = self.offsets(observations, self.best_actions(result, observations) if actions is None else actions)
-        return evaluate(coefficients, torch.tensor(offsets.reshape(len(offsets), -1)), self._codec).numpy()
-
-    def _centre_and_reach(self, observations: np.ndarray) -> tuple[Any, Any]:
-        room = self._room(observations)
-        return (room.centre, torch.from_numpy(room.reach)) if room else (0.0, 1.0)
+        actions = self.best_actions(result, observations) if actions is None else actions
+        return evaluate(coefficients, torch.tensor(actions.reshape(len(actions), -1)), self._codec).numpy()
 
     def improve(self, rewards: np.ndarray, values: np.ndarray, n_sweeps: int) -> np.ndarray:
         """Fitted Q-iteration (Ernst et al. 2005) for `rewards`, from first estimates of the `values` of `arrivals`."""
@@ -114,9 +105,7 @@ class FittedQIteration:
 
     def successors(self, features: Tensor, next_actions: np.ndarray) -> Tensor:
         """Least-squares TD (Bradtke and Barto 1996): the sums of `features` (n, d), if `next_actions` are taken."""
-        ahead = _inputs(
-            self._there, self._terms_of(self.offsets(self.arrivals, next_actions)) * self._discounts[:, None]
-        )
+        ahead = _inputs(self._there, self._terms_of(next_actions) * self._discounts[:, None])
         weighted = _inputs(self._here, self._terms * self._shares[:, None]).T
         result = np.linalg.solve(self._gram - weighted @ ahead, weighted @ features.numpy(force=True))
         return features.new_tensor(result).unflatten(0, (self._terms.shape[1], -1)).transpose(0, 1)
@@ -124,20 +113,21 @@ class FittedQIteration:
     def _best_values(self, coefficients: np.ndarray, caution: float) -> np.ndarray:
         codec, columns = self._codec, torch.from_numpy(coefficients.T.copy()).T  # long columns make quick sums
         if self._covariances is None:
-            return evaluate(columns, best_actions(columns, codec, self._reach), codec).numpy()
+            return evaluate(columns, best_actions(columns, codec, _in_torch(self._room)), codec).numpy()
         if codec.discrete:
             terms = self._discrete_terms
         else:
-            best = np.ascontiguousarray(best_actions(columns, codec, self._reach).numpy().T)
-            edge = np.sign(best) * np.asarray(self._reach, np.float32).T
-            candidates = np.stack([best, edge, -edge, 0 * best])
+            best = np.ascontiguousarray(best_actions(columns, codec, _in_torch(self._room)).numpy().T)
+            centre, reach = (part.T for part in self._room) if self._room else (0 * best, np.float32(1))
+            edge = np.sign(best - centre) * reach
+            candidates = np.ascontiguousarray([best, centre + edge, centre - edge, centre])
             terms = np.concatenate([np.ones_like(candidates[:, :1]), candidates, candidates**2], 1)
         return _cautious_maximum(terms, columns.numpy().T, self._covariances, np.float32(caution))
 
     @cached_property
     def _discrete_terms(self) -> np.ndarray:
         """(actions, 1 + terms, n). The logs' favourite takes the place of an action that is barred."""
-        room, n = self._room(self.arrivals), len(self.arrivals)
+        room, n = self._room, len(self.arrivals)
         each = (np.full(n, action) for action in range(self._codec.size))
         return np.array([self._terms_of(room.clip(actions) if room else actions).T for actions in each], np.float32)
 
@@ -179,9 +169,12 @@ def _greedy(
     limits: ActionLimits | None,
 ) -> Tensor:
     units = hidden_units(layers, encoder(batch))[:, 1 - len(result) :]
-    centre, reach = limits(batch) if limits else (0.0, 1.0)
-    best = best_actions((units @ result[:-1] + result[-1]).float(), codec, reach)
-    return best[:, 0] if codec.discrete else centre + best
+    best = best_actions((units @ result[:-1] + result[-1]).float(), codec, limits(batch) if limits else None)
+    return best[:, 0] if codec.discrete else best
+
+
+def _in_torch(room: Room | None) -> Room | None:
+    return room and Room(*map(torch.from_numpy, room))
 
 
 def _inputs(basis: np.ndarray, terms: np.ndarray) -> np.ndarray:

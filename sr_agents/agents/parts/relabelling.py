@@ -1,22 +1,18 @@
 """Keeping another env's rewards out of training, with no loss of the transitions that they came with."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from sr_agents.agents.parts.points import EstimatedReward, Points
 from sr_agents.agents.policy import Blueprint
 from sr_agents.common.arrays import in_chunks, row_bytes
 from sr_agents.data.dataset import Dataset
-from sr_agents.networks.encoders import Whitener
 from sr_agents.tasks.task import RewardTask
 
-#: Wider observations are compared through a random projection, which keeps equal ones equal.
-_MOST_ENTRIES = 64
 _MOST_ROWS, _MOST_PROBES = 20_000, 1024
 _FIRST_CHECK, _NEIGHBOURS, _LEAST_EVIDENCE = 128, 8, 8
-Inputs = Callable[[RewardTask], np.ndarray]
 
 
 class Relabeller:
@@ -35,7 +31,7 @@ class Relabeller:
         """Whether the env pays otherwise than a loaded model's `samples` say."""
         old, new = samples.subset(_evenly(np.flatnonzero(samples.weights))), self._own(samples.previous is not None)
         new = replace(new, terminated=None) if old.terminated is None else new
-        if differs := _is_paid_differently(old, new, self._inputs()):
+        if differs := _is_paid_differently(old, new, Points(self.blueprint, self.data.states)):
             warnings.warn("The saved model's rewards are not this env's, so it starts on new samples.", stacklevel=2)
         return differs
 
@@ -44,45 +40,23 @@ class Relabeller:
         data, foreign = self.data, np.arange(self.data.n_foreign)
         if not len(foreign):
             return False
-        inputs, new = self._inputs(), self._own()
+        inputs, new = Points(self.blueprint, data.states), self._own()
         if not self._differs:
             self._differs = _is_paid_differently(RewardTask.at(data, _evenly(foreign)), new, inputs)
             if self._differs and data.rewards[foreign].any():
                 message = "The replay buffer's earlier rewards are not this env's, so they are replaced by estimates."
                 warnings.warn(message, stacklevel=2)
         if self._differs:
-            from sklearn.ensemble import ExtraTreesRegressor
-
-            trees = ExtraTreesRegressor(8, random_state=0).fit(inputs(new), new.rewards)
-            estimates = in_chunks(lambda rows: trees.predict(inputs(RewardTask.at(data, rows))), foreign, _MOST_ROWS)
+            estimate = EstimatedReward(new, inputs)
+            estimates = in_chunks(lambda rows: estimate(RewardTask.at(data, rows)), foreign, _MOST_ROWS)
             data.replace_first_rewards(estimates)
         return self._differs
 
     def _own(self, transitions: bool = True) -> RewardTask:
         return RewardTask.at(self.data, _evenly(np.arange(self.data.n_foreign, len(self.data))), transitions)
 
-    def _inputs(self) -> Inputs:
-        """Maps transitions, or mere arrivals, to points that are near each other if they are alike."""
-        whitener = Whitener(self.blueprint.observations)
-        whitener.fit(self.data.states)
-        width, projection = whitener.width, None
-        if width > _MOST_ENTRIES:
-            projection = np.random.default_rng(0).normal(0, _MOST_ENTRIES**-0.5, (width, _MOST_ENTRIES))
 
-        def of_states(states: np.ndarray) -> np.ndarray:
-            return whitener.of_array(states) if projection is None else whitener.of_array(states) @ projection
-
-        def of_task(task: RewardTask) -> np.ndarray:
-            ends = [end for end in (task.previous, task.observations) if end is not None]
-            columns = [in_chunks(of_states, end, 2**22 // width) for end in ends]
-            columns += [] if task.actions is None else [self.blueprint.actions.encode(task.actions)]
-            columns += [] if task.terminated is None else [10.0 * task.terminated]
-            return np.column_stack(columns).astype(np.float32)
-
-        return of_task
-
-
-def _is_paid_differently(old: RewardTask, new: RewardTask, inputs: Inputs) -> bool:
+def _is_paid_differently(old: RewardTask, new: RewardTask, inputs: Points) -> bool:
     if not old.rewards.any() and np.mean(new.rewards != 0) > 0.5:
         return True  # data with no rewards, however far it lies from the env's
     points, rewards = (inputs(old), inputs(new)), (old.rewards, new.rewards)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from sr_agents.agents.base import Agent
+from sr_agents.agents.finetuning import TunableAgent
 from sr_agents.agents.parts.actor_critic.exploration import NoisyExplorer
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
 from sr_agents.agents.policy import Blueprint
@@ -13,7 +13,7 @@ from sr_agents.agents.sf.policy import SFPolicy
 from sr_agents.agents.sf.settings import SFSettings
 
 
-class SF(Agent):
+class SF(TunableAgent):
     """Successor features (Barreto et al. 2017), for Discrete and Box actions. It stands in for DQN or SAC.
 
     `ψ(s, a, z) = E[Σ γ^t φ_t]` sums the features of transitions under the best policy for the reward `φ·z`. A new
@@ -43,7 +43,7 @@ class SF(Agent):
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""
-        return self._query(self.policy.q_values, observation)
+        return self._query(self._q_function(observation), observation)
 
     def successor_features(self, observation: Any) -> np.ndarray:
         """The discounted sum of `features`, or else of the learned ones, over the states arrived in from here on.

@@ -23,7 +23,7 @@ from sr_agents.networks.targets import StatisticsSchedule, TargetNetwork
 
 #: Each update trains on this many goals and this many random rewards.
 _N_GOALS, _N_MIXTURES = 40, 24
-#: Env steps for each update, except for the training reward with Box actions, where every step gets one.
+#: Env steps for each update, except for an env's own reward with Box actions, where every step gets one.
 _STEPS_PER_UPDATE = 4
 #: Other tasks need a thousand updates or two, and after that only have to keep up with the data.
 _EARLY_UPDATES, _LATE_INTERVAL, _TRANSFER_TAU = 8000, 64, 0.06
@@ -34,7 +34,9 @@ class SFLearner(Learner):
         super().__init__()
         self.policy, self.settings, self.features = policy, settings, policy.features
         self.actions = policy.blueprint.actions
-        self.train_freq = _STEPS_PER_UPDATE if self.actions.discrete else 1
+        self.train_freq = (
+            _STEPS_PER_UPDATE if self.actions.discrete or policy.blueprint.observations.goal_kind == "own" else 1
+        )
         self.reward = ActorCriticTraining(policy.actor_critic, policy.encoder, self)
         self.modules["universal"] = self.universal_target = TargetNetwork(policy.universal)
         self.descents["transfer"] = Descent([*policy.universal.parameters(), *self.features.parameters()])

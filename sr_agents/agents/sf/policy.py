@@ -117,7 +117,10 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         ahead = self.best_of(self.q_values(plan, observations), observations)
-        return by_plan(self._arrival_rewards, plan, observations) + self.settings.gamma * ahead
+        return self.projected_reward(plan, observations) + self.settings.gamma * ahead
+
+    def projected_reward(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
+        return by_plan(self._arrival_rewards, plan, observations)
 
     def q_values(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions), or (n,) for the best continuous action."""
@@ -221,7 +224,7 @@ class SFPolicy(PlanPerGoal[Solution]):
         coefficients = torch.tensordot(self.tensor(fitted_q.basis(observations)), solution.successors, 1)
         if codec.discrete:
             return for_each_action(coefficients).numpy(force=True)
-        actions = self.tensor(fitted_q.offsets(observations, self._best_actions(solution, observations)))
+        actions = self.tensor(self._best_actions(solution, observations))
         return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
 
 

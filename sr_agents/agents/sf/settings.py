@@ -5,14 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveInt
-from stable_baselines3.common.utils import LinearSchedule
 
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE, ActorCriticSettings, CriticSettings
-from sr_agents.agents.parts.exploration import is_body, is_coverable, n_real_numbers
+from sr_agents.agents.parts.exploration import is_body
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.settings import AUTO, Flag, Schedule
-
-_DECAYING_RATE = LinearSchedule(2e-3, 1.5e-4, 1.0)
 
 
 @dataclass
@@ -36,11 +33,12 @@ class SuccessorSettings(CriticSettings):
 
 @dataclass
 class SFSettings(SuccessorSettings, ActorCriticSettings):
-    learning_rate: float | Schedule = _DECAYING_RATE
+    learning_rate: float | Schedule = ActorCriticSettings.learning_rate
     #: "auto": a horizon of a quarter of the episodes' time limit, from 20 steps to 100.
     gamma: float = AUTO
     #: These follow the spaces; see `settle_for`.
     tau: float = AUTO
+    batch_size: int = AUTO
     learning_starts: int = AUTO
     exploration_initial_eps: float = AUTO
     exploration_final_eps: float = AUTO
@@ -55,15 +53,15 @@ class SFSettings(SuccessorSettings, ActorCriticSettings):
     n_policies: PositiveInt = 8
 
     def settle_for(self, blueprint: Blueprint) -> None:
-        """Many real numbers need the stronger critics. A few do as well with one that takes half the time."""
-        discrete = blueprint.actions.discrete
+        if blueprint.goals and not is_body(blueprint):  # a far goal's value is tiny, and only atoms resolve it
+            self.settle(n_atoms=51, batch_norm=False)
+        if blueprint.observations.goal_kind == "own":
+            self.settle(
+                width_factor=1 + ("net_arch" not in self.policy_kwargs), batch_size=256, exploration_final_eps=0.1
+            )
+        super().settle_for(blueprint)
+        self.settle(batch_size=128)
         if is_body(blueprint):
-            is_wide = n_real_numbers(blueprint) > self.default_net_arch[0] / 2 and "net_arch" not in self.policy_kwargs
-            self.settle(width_factor=1 + is_wide)
-            self.settle(n_critics=2, n_atoms=51, batch_norm=True, tau=0.04, learning_starts=1000)
-            self.settle(exploration_initial_eps=0.0, exploration_final_eps=0.0)
-        elif discrete and not is_coverable(blueprint):
-            self.settle(n_atoms=51, batch_norm=True, tau=0.04)
-        self.settle(n_critics=1, n_atoms=1, batch_norm=False, width_factor=1, tau=0.06, learning_starts=500)
-        self.settle(gap_weight=0.5)
-        self.settle(exploration_initial_eps=0.3, exploration_final_eps=0.02, roaming=0.4 if discrete else 0.7)
+            self.settle(learning_starts=1000, exploration_initial_eps=0.0, exploration_final_eps=0.0)
+        self.settle(learning_starts=500, exploration_initial_eps=0.3, exploration_final_eps=0.02)
+        self.settle(roaming=0.4 if blueprint.actions.discrete else 0.7)

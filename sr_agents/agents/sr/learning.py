@@ -121,6 +121,14 @@ class TabularExplorer(Explorer):
             self._td.learning_rate = self.settings.rate_at(1 - progress)
         self._states = self._index.of_batch(collector.observations).tolist()
         self._taken = [self._choose(state, epsilon) for state in self._states]
+        if self.is_practising:
+            for env, state in enumerate(self._states):
+                if not self._planner.has_errand(self._counts.row_of(state)) and not (
+                    epsilon and next(self._draws) < epsilon
+                ):
+                    self._taken[env] = self.practice.act(
+                        collector.observations[env : env + 1], self._memory, self.rng
+                    ).item()
         return np.array(self._taken)
 
     def observe(self, collector: Collector) -> None:

@@ -20,7 +20,11 @@ from sr_agents.data.goals import tolerance_for
 from sr_agents.networks.limits import ActionLimits
 
 #: A row whose hindsight goal is met already, as an untouched object's is, is drawn this much less often.
-_IDLE_WEIGHT, _CANDIDATES_PER_ROW = 0.1, 3
+_IDLE_WEIGHT, _CANDIDATES_PER_ROW = 0.1, 8
+#: Whitened inputs are clipped to this size, since a knock to a resting object is far outside its usual spread.
+_LARGEST_INPUT = 5.0
+#: What moving a resting object pays before the goal is reached, where a goal pays 1.
+_MOVING_BONUS = 0.2
 
 
 class WithGoals(NamedTuple):
@@ -51,13 +55,15 @@ class GoalActorCritic(nn.Module):
         self.register_buffer("reward_range", torch.zeros(2))
 
     def inputs(self, encoded: Tensor, goals: Tensor, achieved: Tensor) -> Tensor:
-        return torch.cat([encoded, (goals - self.mean) / self.scale, (goals - achieved) / self.scale], 1)
+        return torch.cat([encoded, (goals - self.mean) / self.scale, (goals - achieved) / self.scale], 1).clamp(
+            -_LARGEST_INPUT, _LARGEST_INPUT
+        )
 
     def of_arrays(self, observations: np.ndarray, goals: np.ndarray) -> np.ndarray:
         """`inputs` for a goal for each row, or one for all."""
         mean, scale, ways = self.mean.numpy(force=True), self.scale.numpy(force=True), goals - self.space(observations)
         parts = (self.encoder.of_array(observations), np.broadcast_to((goals - mean) / scale, ways.shape), ways / scale)
-        return np.concatenate(parts, 1)
+        return np.concatenate(parts, 1).clip(-_LARGEST_INPUT, _LARGEST_INPUT)
 
     def is_there(self, observations: np.ndarray, goals: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Whether each observation is at its goal, by the tolerance that the data's `states` suggest."""
@@ -164,9 +170,13 @@ class HindsightSampler(Sampler):
         here, there, goals = here[rows], self._achieved(batch.next_observations), goals[rows]
         others = slice(None, None, settings.n_sampled_goal + 1)
         goals[others] = np.roll(goals, 1, 0)[others]
+        paid = self._reward(there, goals).astype(float)
+        # While most of the data leaves the achieved goal where it was, the agent first has to find out how to move it.
+        moves = np.linalg.norm(there - here, axis=1) > 0.01 * float(self._critic.scale[0])
+        paid += _MOVING_BONUS * max(2 * float(is_idle.float().mean()) - 1, 0) * moves * (paid < 0.5)
         before, after, rewards = (
             torch.from_numpy(each.astype(np.float32)).to(self.device)
-            for each in (np.stack([goals, here], 1), np.stack([goals, there], 1), self._reward(there, goals))
+            for each in (np.stack([goals, here], 1), np.stack([goals, there], 1), paid)
         )
         ends: Any = (WithGoals(batch.observations, before), WithGoals(batch.next_observations, after))
         return batch._replace(observations=ends[0], next_observations=ends[1], rewards=rewards)

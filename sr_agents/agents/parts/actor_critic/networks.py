@@ -61,13 +61,15 @@ class ActorCritic(nn.Module):
         return room.spread(actions) if room else actions, log_chances
 
     @torch.no_grad()
-    def q_values(self, inputs: Tensor, room: Room | None = None) -> Tensor:
-        """(n, actions), or (n,) for the likeliest Box action."""
+    def q_values(self, inputs: Tensor, room: Room | None = None, actions: Tensor | None = None) -> Tensor:
+        """(n,) for `actions`. With none it is (n, actions), or (n,) for the likeliest Box action."""
         if self.actor is not None:
-            actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
+            if actions is None:
+                actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
             return self.means(self.critic(inputs, actions)).mean(1) * self.reward_scale
         values = self.means(self.critic(inputs)).mean(1)
-        return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
+        values = values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
+        return values if actions is None else values.gather(1, actions[:, None])[:, 0]
 
     def likeliest(self, inputs: Tensor, room: Room | None) -> Tensor:
         """`act` with no `rng`, in torch."""
@@ -100,4 +102,4 @@ class ActorCritic(nn.Module):
 
 
 def _likeliest(batch: Any, encoder: nn.Module, networks: ActorCritic, limits: ActionLimits | None) -> Tensor:
-    return networks.likeliest(encoder(batch), limits and limits(batch))
+    return networks.likeliest(encoder(batch), limits(batch) if limits else None)

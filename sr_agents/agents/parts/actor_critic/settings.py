@@ -5,9 +5,13 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field, FiniteFloat, InstanceOf, NonNegativeFloat, PositiveInt, StringConstraints
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.utils import LinearSchedule
 
-from sr_agents.agents.settings import AUTO, DeepSettings, Flag
+from sr_agents.agents.parts.exploration import is_body, is_coverable, n_real_numbers
+from sr_agents.agents.policy import Blueprint
+from sr_agents.agents.settings import AUTO, DeepSettings, Flag, Schedule
 
+_DECAYING_RATE = LinearSchedule(2e-3, 1.5e-4, 1.0)
 CRITIC_SHAPE = ("n_critics", "n_atoms", "batch_norm", "width_factor")
 
 
@@ -36,6 +40,9 @@ class CriticSettings(DeepSettings):
 
 @dataclass
 class ActorCriticSettings(CriticSettings):
+    learning_rate: float | Schedule = _DECAYING_RATE
+    #: It follows the spaces, as the next four do; see `settle_for`.
+    tau: float = AUTO
     #: How many critics there are, how many atoms each one's distribution of returns has (1: just its mean), and
     #: whether they normalise over the batch, in place of the layer.
     n_critics: PositiveInt = AUTO
@@ -61,3 +68,12 @@ class ActorCriticSettings(CriticSettings):
     n_sampled_goal: PositiveInt = 4
     #: Offline, with Box actions: how strongly the actor keeps to the data's actions.
     bc_weight: NonNegativeFloat = 0.0
+
+    def settle_for(self, blueprint: Blueprint) -> None:
+        """Many real numbers need the stronger critics. A few do as well with one that takes half the time."""
+        if is_body(blueprint):
+            is_wide = n_real_numbers(blueprint) > self.default_net_arch[0] / 2 and "net_arch" not in self.policy_kwargs
+            self.settle(width_factor=1 + is_wide, n_critics=2, n_atoms=51, batch_norm=True, tau=0.04)
+        elif blueprint.actions.discrete and not is_coverable(blueprint):
+            self.settle(n_atoms=51, batch_norm=True, tau=0.04)
+        self.settle(n_critics=1, n_atoms=1, batch_norm=False, width_factor=1, tau=0.06, gap_weight=0.5)
