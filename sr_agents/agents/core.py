@@ -210,11 +210,17 @@ class AgentCore(BaseAlgorithm):
         """The task given to `set_task`, or None for the rewards seen in training."""
         return self._active.task(self.replay_buffer)
 
-    def _assessed(self, data: Dataset, policy: Policy, plan: Any, has_episodes: bool = True) -> Assessment:
-        """The current task's value under `policy`. The model of `data` is kept for the next task."""
+    def _assessor_of(self, data: Dataset) -> Assessor:
+        """Its model is kept for the next task."""
         kept = self._assessor
         if kept is None or kept.n_seen != data.n_seen or not np.shares_memory(kept.data.rows, data.rows):
             self._assessor = kept = Assessor(data, self.blueprint, self.fit_seed)
+        return kept
+
+    def _assessed(
+        self, data: Dataset, policy: Policy, plan: Any, gamma: float, has_episodes: bool = True
+    ) -> Assessment:
+        """The current task's value under `policy`."""
 
         def act(states: np.ndarray, memory: np.ndarray) -> np.ndarray:
             actions = policy.act(plan, states, memory, None)
@@ -222,14 +228,14 @@ class AgentCore(BaseAlgorithm):
                 self._active.redirect_cut_off(actions, states, memory, None)
             return actions
 
-        return kept.assess(
-            act, policy.memory_size, self._active.rewards(self.replay_buffer), self.settings.gamma, has_episodes
+        return self._assessor_of(data).assess(
+            act, policy.memory_size, self._active.rewards(self.replay_buffer), gamma, has_episodes
         )
 
     def _judge(self, specialist: Specialist, data: Dataset, has_episodes: bool = True) -> None:
         """The specialist acts from now on, unless the data shows that the zero-shot policy is better."""
-        zero_shot = self._assessed(data, self.policy, self._active.plan(None, self.replay_buffer, True), has_episodes)
-        tuned = self._assessed(data, specialist.policy, None, has_episodes)
+        both = ((self.policy, self._active.plan(None, self.replay_buffer, True)), (specialist.policy, None))
+        zero_shot, tuned = (self._assessed(data, *each, specialist.settings.gamma, has_episodes) for each in both)
         specialist.is_used = zero_shot.support < LEAST_SUPPORT or tuned.value >= zero_shot.value
         specialist.judged_at = specialist.n_updates
 

@@ -1,6 +1,6 @@
 """The base of the agents that can get better at one task."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +16,6 @@ from sr_agents.tasks.task import RewardTask
 
 
 class TunableAgent(Agent):
-    """Its policy has `q_values` and `projected_reward`."""
-
     has_specialists = True
     policy: Any
 
@@ -25,50 +23,36 @@ class TunableAgent(Agent):
         """Train an actor-critic for the current task on stored transitions, relabelled. Other tasks do not change.
 
         The transitions are `dataset`, or else the replay buffer, or else a loaded model's samples. The new policy
-        acts unless `assess` finds the zero-shot one better.
+        acts unless `assess` finds the zero-shot one better. `value` and `q_values` stay the zero-shot policy's.
         """
         steps = None if n_updates is None else step_count("n_updates", n_updates)
         self._plan_for(None)  # which refuses a model with no training or no task
         data = self.replay_buffer if dataset is None else self._fitted(dataset)
         if not (has_episodes := len(data) > 0):
-            data = _as_dataset(self.trained_samples())
-        if (
-            not np.ptp(self._active.rewards(self.replay_buffer).of_rows(data, np.arange(len(data))))
-            and not data.terminated.any()
-        ):
+            data = _as_dataset((samples := self.trained_samples()).subset(np.flatnonzero(samples.weights)))
+        reward = self._active.rewards(self.replay_buffer)
+        if not np.ptp(reward.of_rows(data, np.arange(len(data)))) and not data.terminated.any():
             raise ValueError("The task pays the same on every transition of the data, so there is nothing to train on.")
         specialist = self._active.specialise(self.replay_buffer, self.settings, self.fit_seed)
         steps = specialist.default_budget(data) if steps is None else steps
-        specialist.offline, sampler = True, Sampler(data, self.blueprint.actions, self.generator)
+        specialist.offline = True
         with threads_for(specialist.policy):
             if dataset is not None and not specialist.n_updates:
                 specialist.policy.fit_limits(data, MOST_UPDATES, self.fit_seed)
-            specialist.fit(data, self.rng)
+            model, both = self._assessor_of(data).model, data
+            if walks := model.widened(specialist.policy.room, self.rng):
+                both = _as_dataset(model.logged.joined(replace(walks, rewards=reward(walks))))
+            specialist.fit(both, self.rng)
+            sampler = Sampler(both, self.blueprint.actions, self.generator)
             for update in range(steps):
                 specialist.step(sampler, 1 - update / steps)
             specialist.require_finite_losses()
             self._judge(specialist, data, has_episodes)
         return self
 
-    def value(self, observation: Any) -> np.ndarray:
-        policy, _ = self._acting(self._encode(observation)[1])
-        if policy is self.policy:
-            return super().value(observation)
 
-        def tuned(plan: Any, observations: np.ndarray) -> np.ndarray:
-            ahead = policy.best_of(policy.q_values(None, observations), observations)
-            return self.policy.projected_reward(plan, observations) + policy.settings.gamma * ahead
-
-        return self._query(tuned, observation)
-
-    def _q_function(self, observation: Any) -> Callable[..., np.ndarray]:
-        """`q_values` of the policy that acts."""
-        return self._acting(self._encode(observation)[1])[0].q_values
-
-
-def _as_dataset(samples: RewardTask) -> Dataset:
-    """The samples' transitions. Those that follow on from each other form episodes again."""
-    made = samples.subset(np.flatnonzero(samples.weights))
+def _as_dataset(made: RewardTask) -> Dataset:
+    """Transitions that follow on from each other form episodes again."""
     assert made.previous is not None and made.actions is not None and made.terminated is not None
     columns = (made.previous, made.actions, made.rewards, made.observations, made.terminated)
     return Dataset(Episodes.of_transitions(*columns, made.terminated))

@@ -20,7 +20,7 @@ _MOST_INPUTS, _MOST_HELD_OUT, _N_BLOCKS = 2048, 10_000, 50
 #: The limits hold this share of the logged actions that they were not fitted to.
 _COVERAGE = 0.995
 #: Logs that leave more than this share of the actions need no limits. With less than the second, little can be learned.
-_WIDE, _NARROW = 0.9, 0.2
+_WIDE, _NARROW = 0.7, 0.2
 #: A Discrete action is always allowed if it is at least this share as likely as the logs' favourite.
 _LIKELY = 0.02
 

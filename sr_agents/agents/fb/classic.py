@@ -42,7 +42,7 @@ class FB(LatentAgent, TunableAgent):
 
         With no `action`, it is for every discrete action, (..., actions), or for the policy's own continuous one.
         """
-        return self._query_after(self._q_function(observation), observation, action)
+        return self._query_after(self.policy.q_values, observation, action)
 
     def successor_features(self, observation: Any, action: Any = None) -> np.ndarray:
         """The discounted sum of `features` from the first arrival on, (..., d). It takes actions as `q_values` does."""

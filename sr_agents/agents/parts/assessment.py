@@ -54,7 +54,7 @@ class Assessor:
 
     def __init__(self, data: Dataset, blueprint: Blueprint, seed: int) -> None:
         self.data, self.blueprint, self.seed, self.n_seen = data, blueprint, seed, data.n_seen
-        self._model = StitchedModel(data, blueprint, np.random.default_rng(seed))
+        self.model = StitchedModel(data, blueprint, np.random.default_rng(seed))
 
     def assess(
         self, act: Acting, memory_size: int, reward: TaskRewards, gamma: float, has_episodes: bool
@@ -96,7 +96,7 @@ class Assessor:
         for discount in discounts:
             actions = act(states, memory)
             actions = actions if actions.dtype.kind == "i" else actions.clip(-1, 1).astype(np.float32)
-            arrivals, ended, is_covered = self._model.step(states, actions, alive // _N_STARTS, rng)
+            arrivals, ended, is_covered = self.model.step(states, actions, alive // _N_STARTS, rng)
             blank, taken = np.zeros(len(alive)), self.blueprint.actions.decode(actions)
             returns[alive] += discount * reward(RewardTask(arrivals, blank, blank, states, taken, ended))
             covered, total = covered + discount * is_covered.sum(), total + discount * len(alive)

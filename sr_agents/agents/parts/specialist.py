@@ -21,7 +21,7 @@ from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.rewards import baseline_of
 from sr_agents.tasks.task import PartialGoal, RewardTask, task_from_plain, task_to_plain
 
-_N_PROBES = 128
+_N_PROBES, _LONGER, _LARGEST_GAMMA = 128, 2.5, 0.99
 _SHAPE = (*CRITIC_SHAPE, "gamma", "tau", "gap_weight")
 
 
@@ -43,14 +43,6 @@ class SpecialistPolicy(Policy[None]):
 
     def as_module(self, plan: None) -> nn.Module:
         return self.networks.as_module(self.encoder, self.limits)
-
-    def q_values(self, plan: None, observations: np.ndarray, actions: np.ndarray | None = None) -> np.ndarray:
-        inputs, taken = (
-            self.tensor(self.encoder.of_array(observations)),
-            None if actions is None else self.tensor(actions),
-        )
-        values = self.networks.q_values(inputs, self.room(observations), taken).numpy(force=True)
-        return values + self.baseline / (1 - self.settings.gamma)
 
 
 class Specialist(Learner):
@@ -78,7 +70,9 @@ class Specialist(Learner):
         labels = task if isinstance(task, RewardTask) and task.starts_with(samples) else samples
         order = np.argsort(labels.rewards[: len(samples.rewards)], kind="stable")
         probes = samples.subset(np.r_[order[:_N_PROBES], order[:: 1 + len(order) // _N_PROBES], order[-_N_PROBES:]])
-        arguments = {"gamma": settings.gamma, "policy_kwargs": _extractor_of(settings)}
+        # Zero-shot values need a short horizon, which gives up some return. One task can afford a longer.
+        gamma = settings.given("gamma") or max(min(1 - (1 - settings.gamma) / _LONGER, _LARGEST_GAMMA), settings.gamma)
+        arguments = {"gamma": gamma, "policy_kwargs": _extractor_of(settings)}
         specialist = cls(reward.policy.blueprint, arguments, probes, seed)
         specialist.fingerprint = specialist.fingerprint_of(reward.request)
         return specialist
@@ -104,7 +98,7 @@ class Specialist(Learner):
         return [Phase("task", 1, self._sample, self.training.update)]
 
     def default_budget(self, data: Dataset) -> int:
-        return 2_000 if self.settings.batch_norm else 4_000
+        return 2_000 if self.settings.batch_norm else 3_000
 
     def set_reward(self, reward: TaskRewards) -> None:
         self._reward, self._sampler = reward, None

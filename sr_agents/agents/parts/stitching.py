@@ -1,5 +1,7 @@
 """A stand-in for the env, made of the data's own transitions (Fonteneau et al. 2013)."""
 
+from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +16,15 @@ from sr_agents.common.arrays import k_nearest, row_bytes
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.critics import Critic
+from sr_agents.networks.limits import Room
 from sr_agents.networks.optimizer import Descent
 from sr_agents.tasks.task import RewardTask, most_samples
 
 N_MEMBERS = 6
 _NEIGHBOURS, _N_PROBES = 6, 1000
-#: A step is covered if its nearest transition is as near as all but this share of another part of the data finds.
-_UNCOVERED_SHARE = 0.02
+_N_WALKS, _WALK = 10_000, 5
+#: A step is covered if its nearest transition is within a margin of how near nearly all of other data finds one.
+_UNCOVERED_SHARE, _MARGIN = 0.02, 2.0
 _UPDATES, _BATCH, _RATE, _HIDDEN, _MOST_ENTRIES = 1200, 128, 1e-2, (48, 48), 256
 #: How far apart two Discrete actions are, where a standard deviation of an observation's entry is 1.
 _ACTION_GAP = 100.0
@@ -81,6 +85,31 @@ class StitchedModel:
             terminated = self._ends[self._arrivals.query(self.points.of_states(arrivals), eps=0.5)[1]]
         return Step(arrivals, terminated, gaps[:, 0] <= self._radius)
 
+    def widened(self, room: Callable[[np.ndarray], Room | None], rng: np.random.Generator) -> RewardTask | None:
+        """Short walks from logged states by random actions, as far as the data covers them. None for finite data.
+
+        Logs tie actions to states, and a critic would have to guess at the pairs that they lack. A change of state
+        is far easier to extend to those than a value is.
+        """
+        if self._ensemble is None:
+            return None
+        codec, walks = self.blueprint.actions, []
+        states = (
+            self.logged.observations[rng.choice(np.flatnonzero(~self._ends), _N_WALKS)]
+            if not self._ends.all()
+            else self.logged.previous
+        )
+        for _ in range(_WALK):
+            actions = codec.sample(len(states), rng)
+            if limits := room(states):
+                actions = limits.clip(actions) if codec.discrete else limits.spread(actions)
+            arrivals, ended, kept = self.step(states, actions, rng.integers(N_MEMBERS, size=len(states)), rng)
+            blank = np.zeros(len(states))
+            walks.append(RewardTask(arrivals, blank, blank, states, codec.decode(actions), ended).subset(kept))
+            if not len(states := arrivals[kept & ~ended]):
+                break
+        return reduce(RewardTask.joined, walks)
+
     def _pairs(self, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
         scaled = _ACTION_GAP * actions if self.blueprint.actions.discrete else actions / self._action_scale
         return np.column_stack([self.points.of_states(states), scaled]).astype(np.float32)
@@ -97,7 +126,7 @@ def _covering_radius(pairs: np.ndarray) -> float:
     if not len(rest):
         return 0.0
     gaps = KDTree(rest, balanced_tree=False).query(last[:: 1 + len(last) // _N_PROBES], eps=0.5)[0]
-    return float(np.quantile(gaps, 1 - _UNCOVERED_SHARE))
+    return _MARGIN * float(np.quantile(gaps, 1 - _UNCOVERED_SHARE))
 
 
 class Ensemble:

@@ -43,7 +43,7 @@ class SF(TunableAgent):
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""
-        return self._query(self._q_function(observation), observation)
+        return self._query(self.policy.q_values, observation)
 
     def successor_features(self, observation: Any) -> np.ndarray:
         """The discounted sum of `features`, or else of the learned ones, over the states arrived in from here on.

@@ -117,10 +117,7 @@ class SFPolicy(PlanPerGoal[Solution]):
 
     def value(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         ahead = self.best_of(self.q_values(plan, observations), observations)
-        return self.projected_reward(plan, observations) + self.settings.gamma * ahead
-
-    def projected_reward(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
-        return by_plan(self._arrival_rewards, plan, observations)
+        return by_plan(self._arrival_rewards, plan, observations) + self.settings.gamma * ahead
 
     def q_values(self, plan: list[Solution], observations: np.ndarray) -> np.ndarray:
         """(n, actions), or (n,) for the best continuous action."""

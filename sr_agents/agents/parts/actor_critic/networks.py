@@ -61,15 +61,13 @@ class ActorCritic(nn.Module):
         return room.spread(actions) if room else actions, log_chances
 
     @torch.no_grad()
-    def q_values(self, inputs: Tensor, room: Room | None = None, actions: Tensor | None = None) -> Tensor:
-        """(n,) for `actions`. With none it is (n, actions), or (n,) for the likeliest Box action."""
+    def q_values(self, inputs: Tensor, room: Room | None = None) -> Tensor:
+        """(n, actions), or (n,) for the likeliest Box action."""
         if self.actor is not None:
-            if actions is None:
-                actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
+            actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
             return self.means(self.critic(inputs, actions)).mean(1) * self.reward_scale
         values = self.means(self.critic(inputs)).mean(1)
-        values = values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
-        return values if actions is None else values.gather(1, actions[:, None])[:, 0]
+        return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
 
     def likeliest(self, inputs: Tensor, room: Room | None) -> Tensor:
         """`act` with no `rng`, in torch."""
