@@ -17,6 +17,7 @@ from sr_agents.agents.parts.fitted_q import FittedQIteration, FittedValues, fitt
 from sr_agents.agents.policy import Blueprint, Rng
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.heads import Actor, epsilon_greedy
+from sr_agents.networks.runner import hidden_units
 from sr_agents.tasks.task import RewardTask
 
 #: A discrete action is penalised once the data takes it less than `e^-this` times as often as its favourite.
@@ -64,8 +65,9 @@ class ActionPolicy(LatentPolicy):
         return plan
 
     def _hidden(self, observations: np.ndarray) -> np.ndarray:
-        encoded = np.concatenate(self.encoder.parts_of_array(observations), 1)
-        return self.run(self.backward_map.layers, encoded, hidden=True)
+        """The observation and the hidden units of `B`, which alone would blur the quick entries."""
+        parts = self.encoder.parts_of_array(observations)
+        return np.c_[parts[0], self.run(self.backward_map.layers, np.concatenate(parts, 1), hidden=True)]
 
     def regressors(self, task: RewardTask) -> np.ndarray:
         columns = [self.features(task.observations)]
@@ -136,8 +138,8 @@ class ActionPolicy(LatentPolicy):
     def as_module(self, plan: LatentPlan) -> nn.Module:
         if plan.fitted is None:
             return within_limits(super().as_module(plan), self.limits)
-        encoder = Partial(_extended, encoder=self.encoder)
-        return fitted_module(encoder, self.backward_map.layers, plan.fitted.result, self.blueprint.actions, self.limits)
+        hidden = Partial(_hidden_units, encoder=self.encoder, layers=self.backward_map.layers)
+        return fitted_module(hidden, plan.fitted.result, self.blueprint.actions, self.limits)
 
     def likeliest(self, states: Tensor, latents: Tensor, is_goal: bool) -> Tensor:
         inputs, forward_map = torch.cat([states, latents], 1), self.forward_map
@@ -171,8 +173,9 @@ class ActionPolicy(LatentPolicy):
         return self.onward(states, latents)
 
 
-def _extended(batch: Any, encoder: FourierEncoder) -> Tensor:
-    return encoder.extended(encoder.plain(batch))
+def _hidden_units(batch: Any, encoder: FourierEncoder, layers: nn.Sequential) -> Tensor:
+    plain = encoder.plain(batch)
+    return torch.cat([plain.double(), hidden_units(layers, encoder.extended(plain))], 1)
 
 
 def _taking(each_action: Tensor, actions: Tensor) -> Tensor:

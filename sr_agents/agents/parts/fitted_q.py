@@ -18,7 +18,7 @@ from sr_agents.agents.parts.exporting import Partial
 from sr_agents.common.compiling import kernel
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks.limits import ActionLimits, Room
-from sr_agents.networks.runner import hidden_units, product
+from sr_agents.networks.runner import product
 from sr_agents.tasks.task import RewardTask
 
 _MAX_TRANSITIONS, _MAX_UNKNOWNS = 10_000, 1_600
@@ -153,22 +153,13 @@ class FittedValues(NamedTuple):
     result: np.ndarray
 
 
-def fitted_module(
-    encoder: nn.Module, layers: nn.Sequential, result: np.ndarray, codec: ActionCodec, limits: ActionLimits | None
-) -> nn.Module:
-    """`best_actions` in torch, where the basis is the hidden units of `layers`."""
-    return Partial(_greedy, encoder=encoder, layers=layers, result=result.astype(float), codec=codec, limits=limits)
+def fitted_module(hidden: nn.Module, result: np.ndarray, codec: ActionCodec, limits: ActionLimits | None) -> nn.Module:
+    """`best_actions` in torch. `hidden` gives the units in float64."""
+    return Partial(_greedy, hidden=hidden, result=result.astype(float), codec=codec, limits=limits)
 
 
-def _greedy(
-    batch: Any,
-    encoder: nn.Module,
-    layers: nn.Sequential,
-    result: Tensor,
-    codec: ActionCodec,
-    limits: ActionLimits | None,
-) -> Tensor:
-    units = hidden_units(layers, encoder(batch))[:, 1 - len(result) :]
+def _greedy(batch: Any, hidden: nn.Module, result: Tensor, codec: ActionCodec, limits: ActionLimits | None) -> Tensor:
+    units = hidden(batch)[:, 1 - len(result) :]
     best = best_actions((units @ result[:-1] + result[-1]).float(), codec, limits(batch) if limits else None)
     return best[:, 0] if codec.discrete else best
 

@@ -22,6 +22,7 @@ from sr_agents.agents.sf.settings import SFSettings
 from sr_agents.agents.sf.universal import UniversalSF
 from sr_agents.data.codec import ActionCodec
 from sr_agents.networks.heads import Actor
+from sr_agents.networks.runner import hidden_units
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import RewardTask
 
@@ -111,7 +112,12 @@ class SFPolicy(PlanPerGoal[Solution]):
         if solution.factors is None:
             return self.actor_critic.as_module(self.encoder, self.limits)
         if solution.fitted is not None:
-            return fitted_module(encoder, self.universal.states, solution.fitted, codec, self.limits)
+            return fitted_module(
+                nn.Sequential(encoder, Partial(_hidden_units, layers=self.universal.states)),
+                solution.fitted,
+                codec,
+                self.limits,
+            )
         gpi = Partial(_by_gpi, codec=codec, universal=self.universal, factors=solution.factors)
         return within_limits(nn.Sequential(encoder, gpi), self.limits)
 
@@ -223,6 +229,10 @@ class SFPolicy(PlanPerGoal[Solution]):
             return for_each_action(coefficients).numpy(force=True)
         actions = self.tensor(self._best_actions(solution, observations))
         return evaluate(coefficients, actions[..., None], codec).numpy(force=True)
+
+
+def _hidden_units(encoded: Tensor, layers: nn.Sequential) -> Tensor:
+    return hidden_units(layers, encoded)
 
 
 def _by_gpi(encoded: Tensor, codec: ActionCodec, universal: UniversalSF, factors: Tensor) -> Tensor:

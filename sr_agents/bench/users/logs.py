@@ -22,10 +22,10 @@ def logs_of(env: gym.Env, controller: Callable[[np.random.Generator], Any], n_ro
 
 
 def runs_of(policy: Any, make: Callable[[], gym.Env], n: int, steps: int) -> tuple[np.ndarray, ...]:
-    """Observations (steps + 1, n, ...), actions (steps, n, ...), the env's rewards, and whether each step was taken."""
+    """Observations (steps + 1, n, ...), actions (steps, n, ...), and whether each step was taken."""
     envs, state = [make() for _ in range(n)], None
     observations = [np.array([env.reset(seed=_FIRST_SEED + row)[0] for row, env in enumerate(envs)])]
-    actions, rewards, taken, running = [], np.zeros((steps, n)), np.zeros((steps, n), bool), np.ones(n, bool)
+    actions, taken, running = [], np.zeros((steps, n), bool), np.ones(n, bool)
     for step in range(steps):
         if hasattr(policy, "predict"):
             chosen, state = policy.predict(observations[-1], state, deterministic=True)
@@ -35,13 +35,13 @@ def runs_of(policy: Any, make: Callable[[], gym.Env], n: int, steps: int) -> tup
         observations.append(observations[-1].copy())
         taken[step] = running
         for row in np.flatnonzero(running):
-            observations[-1][row], rewards[step, row], ended, _, _ = envs[row].step(chosen[row])
+            observations[-1][row], _, ended, _, _ = envs[row].step(chosen[row])
             running[row] = not ended
-    return np.array(observations), np.array(actions), rewards, taken
+    return np.array(observations), np.array(actions), taken
 
 
 def weekly_profit(policy: Any) -> float:
-    states, actions, _, _ = runs_of(policy, Battery, _N_WEEKS, Battery.HOURS)
+    states, actions, _ = runs_of(policy, Battery, _N_WEEKS, Battery.HOURS)
     return float(sum(map(np.mean, map(problems.profit, states, actions, states[1:], strict=False))))
 
 
@@ -51,8 +51,8 @@ def _battery(controller: Any, n_rows: int, seed: int, peer: str, theirs: float) 
         with warnings.catch_warnings(action="ignore"):  # that the logs are narrow
             model = agent("MlpPolicy", None, seed=seed).learn_offline(logs).set_task(transition_reward=problems.profit)
         earned, start = weekly_profit(model), time.process_time()
-        seconds = model.finetune() and time.process_time() - start
-        tuned = weekly_profit(model)
+        model.finetune()
+        seconds, tuned = time.process_time() - start, weekly_profit(model)
         rows[agent.__name__] = {
             "Profit": earned,
             f"% of {peer}": 100 * earned / theirs,

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from sr_agents.common.arrays import summed
@@ -15,6 +16,7 @@ from sr_agents.data.summary.slow_features import JITTER, JUMP_FACTOR
 #: Long passes take this many rows at a time, so that the memory needed stays a small part of the data's own.
 _BLOCK = 2**18
 _MOST_SEGMENTS = 2**18
+_SLIVER = 0.1
 
 
 class Motion:
@@ -55,6 +57,21 @@ class Motion:
             drift += members @ steps
             travel += members @ np.linalg.norm(steps, axis=1)
         return np.linalg.norm(drift, axis=1) <= 0.8 * travel
+
+    def without_leaks(self, cell: np.ndarray, side: float) -> np.ndarray:
+        """`cell`, except that a sliver of one that lies behind a thin wall stays in the cell that the data came from.
+
+        A sliver is a small part that no step within the cell joins to the rest. Places are boxes with this `side`.
+        """
+        keys = cell.astype(np.int64)
+        for axis in self.path.T:
+            keys = keys * 1009 + (axis // side).astype(np.int64)
+        box, places = np.unique(keys, return_inverse=True)[1], np.arange(len(cell))
+        steps = np.flatnonzero(self.moves[:-1] & (cell[:-1] == cell[1:]) & (box[:-1] != box[1:]))
+        joins = summed(box[steps], box[steps + 1], 1.0, (box.max() + 1,) * 2)
+        part = connected_components(joins, directed=False)[1][box]
+        is_sliver = (np.bincount(part)[part] < _SLIVER * np.bincount(cell)[cell]) & np.roll(self.moves, 1)
+        return cell[np.maximum.accumulate(np.where(is_sliver, 0, places))]
 
     def travel(self, horizon: int) -> tuple[float, np.ndarray]:
         """How far the data usually gets in `horizon` steps, and points halfway along segments that got that far.

@@ -133,6 +133,7 @@ class CellTrajectories:
         if cells.is_exact:
             taken[motion.linked] = actions.encode(data.actions[data.time_order()])
         else:
+            nearest = motion.without_leaks(nearest, cells.spacing / 4)
             for members, own in ((motion.is_end, cells.terminal), (jumps, cells.jumps)):
                 if members.any() and own.any():
                     nearest[members] = np.flatnonzero(own)[KDTree(cells.points[own]).query(path[members])[1]]
