@@ -9,6 +9,7 @@ nav:
       - choosing-an-agent.md
       - moving-from-sb3.md
       - tasks.md
+      - logs.md
       - settings.md
       - envs.md
       - data.md

@@ -24,6 +24,7 @@ SUITES = (
     "drop-in",
     "benchmarks/lunar-lander.toml",
     "transfer",
+    "users",
     "forward-backward",
     "tabular",
     "data",

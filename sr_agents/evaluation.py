@@ -124,9 +124,9 @@ def region_task(model: Any, env_id: str, task: str, n_episodes: int = 10, seed: 
 @contextmanager
 def keeping_task(model: Any) -> Iterator[None]:
     """Put the model's task back afterwards, so that scoring can run in the middle of other work."""
-    request = model._active.request
+    request, specialist = model._active.request, model._active.specialist
     try:
         yield
     finally:
-        model._active.request = request
+        model._active.request, model._active.specialist = request, specialist
         model.forget_plans()

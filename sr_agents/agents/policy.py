@@ -55,6 +55,7 @@ class Policy[Plan](nn.Module, ABC):
     judges_goals = False
     #: Whether it is trained on the model's goal space, so that `plan_desired` is its best plan for a partial goal.
     knows_goal_space = False
+    settings: Any
     _agent: Any = None
     _achieved: tuple[RewardTask, KDTree] | None = None
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
@@ -113,11 +114,10 @@ class Policy[Plan](nn.Module, ABC):
         return (room.barring(q_values) if room else q_values).reshape(len(observations), -1).max(1)
 
     def fit_limits(self, data: Dataset, n_updates: int, seed: int) -> None:
-        blueprint = self.blueprint
-        if self.needs_limits:
-            self.limits = ActionLimits.of(
-                data, (blueprint.observations, blueprint.actions), n_updates, seed, blueprint.device
-            )
+        blueprint, self.limits = self.blueprint, None
+        if self.needs_limits and self.settings.limit_actions:
+            codecs = (blueprint.observations, blueprint.actions)
+            self.limits = ActionLimits.of(data, codecs, n_updates, seed, blueprint.device)
 
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
         """(n,), the reward of each observation itself included."""

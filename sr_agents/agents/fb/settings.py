@@ -95,6 +95,8 @@ class LatentSettings(DeepSettings):
 class FBSettings(LatentSettings):
     #: Offline: how strongly the policy keeps to the data's actions. 0 is plain FB. Online there is no such term.
     bc_weight: NonNegativeFloat = 0.3
+    #: Whether, after offline training on narrow logs, actions are limited to those that the logs try in each state.
+    limit_actions: Flag = True
     #: How many least-squares backups solve a `transition_reward`. With 0 it is projected onto `z`, as any other is.
     n_sweeps: NonNegativeInt = 200
 
@@ -143,7 +145,7 @@ _UNUSED = {
     "learned": ("partition", "n_coordinates"),
     "cells": (
         *("fourier_features", "n_fourier_features", "n_heads", "n_peaks", "orthonormality_weight", "smoothness_weight"),
-        *("task_blend", "tau", "bc_weight", "value_weight", "n_sweeps"),
+        *("task_blend", "tau", "bc_weight", "value_weight", "n_sweeps", "limit_actions"),
     ),
 }
 #: What "auto" becomes for a learned `B`, for cells that are patches, and for cells that are states.

@@ -36,9 +36,11 @@ class Partial(nn.Module):
 class InEnvUnits(nn.Module):
     """A frozen copy, on the CPU, of a module that acts in the agents' units, between the torch forms of the codecs."""
 
-    def __init__(self, acting: nn.Module, blueprint: Blueprint) -> None:
+    def __init__(self, acting: nn.Module, blueprint: Blueprint, takes_goals: bool = False) -> None:
         super().__init__()
         self.fields, self.is_dict = deepcopy(blueprint.observations.fields), blueprint.observations.is_dict
+        if takes_goals:
+            self.fields["desired_goal"] = self.fields["achieved_goal"]
         self.acting, self.decode = deepcopy(acting), _decoder(blueprint.actions)
         self.cpu().eval().requires_grad_(False)
 

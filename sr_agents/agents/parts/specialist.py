@@ -72,7 +72,7 @@ class Specialist(Learner):
         probes = samples.subset(np.r_[order[:_N_PROBES], order[:: 1 + len(order) // _N_PROBES], order[-_N_PROBES:]])
         # Zero-shot values need a short horizon, which gives up some return. One task can afford a longer.
         gamma = settings.given("gamma") or max(min(1 - (1 - settings.gamma) / _LONGER, _LARGEST_GAMMA), settings.gamma)
-        arguments = {"gamma": gamma, "policy_kwargs": _extractor_of(settings)}
+        arguments = {"gamma": gamma, "limit_actions": settings.limit_actions, "policy_kwargs": _extractor_of(settings)}
         specialist = cls(reward.policy.blueprint, arguments, probes, seed)
         specialist.fingerprint = specialist.fingerprint_of(reward.request)
         return specialist

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from sr_agents.agents.finetuning import TunableAgent
 from sr_agents.agents.parts.actor_critic.exploration import NoisyExplorer
 from sr_agents.agents.parts.actor_critic.settings import CRITIC_SHAPE
+from sr_agents.agents.parts.exporting import InEnvUnits
 from sr_agents.agents.policy import Blueprint
 from sr_agents.agents.sf.learner import SFLearner
 from sr_agents.agents.sf.policy import SFPolicy
@@ -40,6 +42,13 @@ class SF(TunableAgent):
             vars(settings).update(shape)
             self._rebuild()
         super()._take_parameters(parameters, exact_match)
+
+    def as_module(self) -> nn.Module:
+        """As for any agent. In a goal env with no task set, the module takes each row's `desired_goal` too."""
+        critic = self.policy.goal_critic
+        if critic and critic.space.is_the_envs and self.samples and not self._active.request.is_given:
+            return InEnvUnits(critic.as_module(None, self.policy.limits), self.blueprint, takes_goals=True)
+        return super().as_module()
 
     def q_values(self, observation: Any) -> np.ndarray:
         """The current task's value of each Discrete action, or of the best continuous one."""

@@ -69,7 +69,8 @@ class GoalActorCritic(nn.Module):
         """Whether each observation is at its goal, by the tolerance that the data's `states` suggest."""
         return np.linalg.norm(goals - self.space(observations), axis=1) <= tolerance_for(self.space(states))
 
-    def as_module(self, goal: np.ndarray, limits: ActionLimits | None) -> nn.Module:
+    def as_module(self, goal: np.ndarray | None, limits: ActionLimits | None) -> nn.Module:
+        """With no `goal`, each row brings its `desired_goal`."""
         if self.space.function is not None:
             raise ValueError("A module cannot hold a NumPy function; give achieved_goal as entries or as a key.")
         entries = np.arange(np.prod(self.space.codec.fields[self.space.key].shape, dtype=int))[self.space.entries]
@@ -79,7 +80,8 @@ class GoalActorCritic(nn.Module):
         return self.inputs(self.encoder.once_each(batch.observations), *batch.goals.unbind(1))
 
 
-def _with_goal(batch: Any, critic: GoalActorCritic, goal: Tensor, entries: Tensor) -> Tensor:
+def _with_goal(batch: Any, critic: GoalActorCritic, goal: Tensor | None, entries: Tensor) -> Tensor:
+    goal = fields_of(batch["desired_goal"])[0].float() if goal is None else goal
     achieved = fields_of(batch[critic.space.key] if critic.space.key else batch)[0][:, entries].float()
     return critic.inputs(critic.encoder(batch), goal.expand_as(achieved), achieved)
 

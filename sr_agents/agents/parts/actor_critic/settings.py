@@ -66,6 +66,8 @@ class ActorCriticSettings(CriticSettings):
     gap_weight: Annotated[float, Field(ge=0, le=0.99)] = AUTO
     #: As in HER: how many hindsight goals there are for each goal that the episode did not achieve.
     n_sampled_goal: PositiveInt = 4
+    #: Whether, after offline training on narrow logs, actions are limited to those that the logs try in each state.
+    limit_actions: Flag = True
     #: Offline, with Box actions: how strongly the actor keeps to the data's actions.
     bc_weight: NonNegativeFloat = 0.0
 
