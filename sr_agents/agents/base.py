@@ -22,6 +22,7 @@ from sr_agents.common.extras import import_extra
 from sr_agents.common.files import Location
 from sr_agents.common.limits import step_count
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goal_envs import env_tolerance
 from sr_agents.data.goals import desired_goals
 from sr_agents.data.normalization import unnormalize
 from sr_agents.networks.threads import threads_for
@@ -146,6 +147,8 @@ class Agent(AgentCore):
         """
         if transition_reward is not None and not self.takes_transition_rewards:
             raise ValueError(f"{type(self).__name__}'s rewards cannot depend on the action; use reward=, or SF or FB.")
+        if goal is not None and tolerance is None and achieved_goal is None and self.blueprint.goals:
+            tolerance = env_tolerance(self.blueprint.goals, self.env)
         forms = (goal, reward, transition_reward, observations, rewards)
         request = TaskRequest.of(self.blueprint.observations, self.blueprint.goals, *forms, achieved_goal, tolerance)
         self._active.adopt(request, self.replay_buffer)

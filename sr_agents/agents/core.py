@@ -133,10 +133,16 @@ class AgentCore(BaseAlgorithm):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "settings" in self.__dict__ and name in vars(self.settings):
+            if name == "limit_actions" and not value:
+                self._require_no_limits()
             self.settings.change(name, value, self.samples is not None)
             self._weights_or_settings_changed()
         else:
             self.__dict__[name] = value
+
+    def _require_no_limits(self) -> None:
+        if self.samples is not None and self.policy.limits:
+            raise ValueError("The model was trained within its limits; build a new one with limit_actions=False.")
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the logger's open files, and without a run's hold on the env."""
@@ -234,8 +240,9 @@ class AgentCore(BaseAlgorithm):
 
     def _judge(self, specialist: Specialist, data: Dataset, has_episodes: bool = True) -> None:
         """The specialist acts from now on, unless the data shows that the zero-shot policy is better."""
-        both = ((self.policy, self._active.plan(None, self.replay_buffer, True)), (specialist.policy, None))
-        zero_shot, tuned = (self._assessed(data, *each, specialist.settings.gamma, has_episodes) for each in both)
+        plan, gamma = self._active.plan(None, self.replay_buffer, True), specialist.settings.gamma
+        zero_shot = self._assessed(data, self.policy, plan, gamma, has_episodes)
+        tuned = self._assessed(data, specialist.policy, None, gamma, has_episodes)
         specialist.is_used = zero_shot.support < LEAST_SUPPORT or tuned.value >= zero_shot.value
         specialist.judged_at = specialist.n_updates
 

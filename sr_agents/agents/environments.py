@@ -82,6 +82,8 @@ def fits_within(logged: Any, actual: Any) -> bool:
     if isinstance(logged, spaces.Dict):
         has_keys = isinstance(actual, spaces.Dict) and logged.keys() == actual.keys()
         return has_keys and all(fits_within(logged[key], actual[key]) for key in logged)
+    if isinstance(logged, spaces.Discrete):
+        return isinstance(actual, spaces.Discrete) and logged.start + logged.n - 1 in actual
     return type(logged) is type(actual) and logged.shape == actual.shape
 
 

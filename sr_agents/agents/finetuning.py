@@ -40,8 +40,9 @@ class TunableAgent(Agent):
             if dataset is not None and not specialist.n_updates:
                 specialist.policy.fit_limits(data, MOST_UPDATES, self.fit_seed)
             model, both = self._assessor_of(data).model, data
+            logged = model.logged if model.logged.rewards.any() else replace(model.logged, rewards=reward(model.logged))
             if walks := model.widened(specialist.policy.room, self.rng):
-                both = _as_dataset(model.logged.joined(replace(walks, rewards=reward(walks))))
+                both = _as_dataset(logged.joined(replace(walks, rewards=reward(walks))))
             specialist.fit(both, self.rng)
             sampler = Sampler(both, self.blueprint.actions, self.generator)
             for update in range(steps):

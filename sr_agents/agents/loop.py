@@ -54,10 +54,10 @@ class Run:
             callback.on_training_end()  # also closes the progress bar after Ctrl-C
 
     def start(self, callback: BaseCallback) -> None:
-        agent, (first, end) = self.agent, self.agent.offline_span
+        agent, end = self.agent, self.agent.offline_span[1]
         agent.fit()
-        if end > first:
-            agent.policy.fit_limits(self.data, end - first, agent.fit_seed)
+        # All updates up to this budget's end count, so that short calls add up and a resumed run fits the same.
+        agent.policy.fit_limits(self.data, agent._n_updates + end - agent.num_timesteps, agent.fit_seed)
 
     def step(self, total_timesteps: int) -> dict[str, Any]:
         """Advance by one call of the callbacks, and return the locals that they read."""
@@ -110,6 +110,7 @@ class OnlineRun(Run):
     def start(self, callback: BaseCallback) -> None:
         agent = self.agent
         assert agent.env is not None
+        self.learner.env = agent.env
         earlier, agent._paused = agent._paused, None
         earlier = earlier if earlier and earlier.data is self.data else None
         resumed = earlier if agent.num_timesteps else None
@@ -120,14 +121,13 @@ class OnlineRun(Run):
         if resumed and resumed.env_state and resumed.env_state == resumed.collector.env_state():
             self.collector, self.explorer = resumed.collector, resumed.explorer
         else:
+            codec = agent._codec_for(agent.env.observation_space)
             is_open = agent.samples is None and not len(self.data) and agent.blueprint.observations.goal_kind == "whole"
-            self.collector = Collector(agent.env, self.data, None if is_open else agent.blueprint.observations)
+            self.collector = Collector(agent.env, self.data, None if is_open else codec)
             agent._hold_goals_as(self.collector.codec.goal_kind)
             self.explorer = agent.explorer_class(agent.policy, agent.settings, agent.n_envs, agent.rng)
         self.practice = (
-            Practice(agent)
-            if agent._active.request.is_given and not agent.blueprint.observations.goal_conditioned
-            else None
+            Practice(agent) if agent._active.request.is_given and not self.collector.codec.goal_conditioned else None
         )
         if not agent._active.request.is_given:
             agent._active.drop_specialists(only_current=True)  # the agent's own networks go on to learn that reward
@@ -190,15 +190,12 @@ class OnlineRun(Run):
         for policy in self.agent._active.policies:
             if policy.limits and policy.limits.openness.add_(n_transitions / _STEPS_TO_OPEN_LIMITS) >= 1:
                 policy.limits = None
+            policy._limited = (0, 0)
 
     def relabel(self) -> bool:
         """Whether earlier rewards were found to be another env's, and set aside."""
         agent, relabeller = self.agent, self.relabeller
-        if (
-            agent.blueprint.observations.goal_conditioned
-            or not self.learner.learns_from_buffer
-            or not relabeller.is_due()
-        ):
+        if self.collector.codec.goal_conditioned or not self.learner.learns_from_buffer or not relabeller.is_due():
             return False
         if agent.samples is not None and agent._knows_more_than_its_buffer and relabeller.contradicts(agent.samples):
             agent.n_fitted = 0

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from sr_agents.agents.core import AgentCore
@@ -60,6 +61,13 @@ def restore[AnyAgent: AgentCore](
     if contents["agent"] != agent_name(cls):
         raise ValueError(f"The checkpoint holds a {contents['agent']} model; use {contents['agent']}.load.")
     overrides = custom_objects | keywords
+    saved, wanted = contents["arguments"].get("achieved_goal"), overrides.get("achieved_goal")
+    if (
+        "achieved_goal" in overrides
+        and not (callable(wanted) and saved)
+        and not np.array_equal(to_plain(wanted), saved)
+    ):
+        raise ValueError("The model was trained for another achieved_goal; leave it out, or give it to set_task.")
     opened = [
         name
         for name, value in overrides.items()
@@ -74,6 +82,8 @@ def restore[AnyAgent: AgentCore](
     agent._statistics = contents["observation_statistics"]
     agent._take_spaces(contents["observation_space"], contents["action_space"], contents["goal_kind"])
     agent._take_parameters(contents["parameters"], True)
+    if not (custom_objects | keywords).get("limit_actions", True):
+        agent._require_no_limits()
     for name in opened:
         setattr(agent, name, AUTO)
     for name in _PROGRESS:

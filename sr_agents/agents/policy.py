@@ -1,5 +1,6 @@
 """What every policy offers: it acts and values for a task, and holds no env and no optimiser."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import GoalSpace
 from sr_agents.networks.encoders import Encoder
-from sr_agents.networks.limits import ActionLimits, Room
+from sr_agents.networks.limits import LEAST_UPDATES, MOST_UPDATES, ActionLimits, Room
 from sr_agents.networks.runner import Runner
 from sr_agents.tasks.task import GoalTask, RewardTask
 
@@ -57,6 +58,7 @@ class Policy[Plan](nn.Module, ABC):
     knows_goal_space = False
     settings: Any
     _agent: Any = None
+    _limited = (0, 0)
     _achieved: tuple[RewardTask, KDTree] | None = None
     #: Attributes, each a number or an array, that travel in `state_dict`. A subclass's add to its parents'.
     saved: ClassVar[tuple[str, ...]] = ()
@@ -114,10 +116,15 @@ class Policy[Plan](nn.Module, ABC):
         return (room.barring(q_values) if room else q_values).reshape(len(observations), -1).max(1)
 
     def fit_limits(self, data: Dataset, n_updates: int, seed: int) -> None:
-        blueprint, self.limits = self.blueprint, None
-        if self.needs_limits and self.settings.limit_actions:
+        """On the same data, it is done again only once the budget has doubled."""
+        blueprint, n_updates = self.blueprint, min(n_updates, MOST_UPDATES)
+        if not (self.needs_limits and self.settings.limit_actions):
+            return
+        checksum = zlib.crc32(data.actions.tobytes())
+        if checksum != self._limited[0] or n_updates >= 2 * self._limited[1]:
             codecs = (blueprint.observations, blueprint.actions)
             self.limits = ActionLimits.of(data, codecs, n_updates, seed, blueprint.device)
+            self._limited = (checksum, n_updates * (n_updates >= LEAST_UPDATES))
 
     def value(self, plan: Plan, observations: np.ndarray) -> np.ndarray:
         """(n,), the reward of each observation itself included."""
@@ -171,6 +178,7 @@ class Policy[Plan](nn.Module, ABC):
             self.limits = limits.to(blueprint.device).requires_grad_(False)
         elif strict:
             self.limits = None
+        self._limited = (0, 0)
         result = super().load_state_dict(state_dict, strict)
         if self._agent is not None:
             self._agent._policy_loaded()

@@ -72,7 +72,7 @@ class Collector:
 
     def step(self, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
         """Take `actions`, in the env's units. Returns the rewards, dones and infos as the env gave them."""
-        observations = self.observations
+        observations, original = self.observations, self.original_observations
         raw, rewards, dones, infos = self._step(actions.copy())  # an env may change its action in place
         self._observe(raw)
         dones = dones.copy()
@@ -85,7 +85,7 @@ class Collector:
                     final = unnormalize(final, statistics_of(self._normalizer))
                     info["terminal_observation"] = self._normalizer.normalize_obs(final)
                 arrived[row] = self.codec.encode(final, "env's observation")[0][0]
-                if self.codec.goal_kind == "whole" != goal_kind_of(self.env.observation_space, final):
+                if self.codec.goal_kind == "whole" != goal_kind_of(self.env.observation_space, original):
                     raise ValueError(OTHER_UNITS)
                 is_cut = info.get("TimeLimit.truncated")
                 terminated[row] = not (is_cut or reached_goal(self.codec, final, info, self.env))

@@ -95,6 +95,14 @@ class GoalSpace:
         return entries
 
 
+def whole_space(codec: ObservationCodec) -> GoalSpace:
+    return GoalSpace(codec, _side_by_side if codec.is_dict else slice(None))
+
+
+def _side_by_side(observations: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.hstack([part.reshape(len(part), -1) for part in observations.values()])
+
+
 def goal_space_of(codec: ObservationCodec, achieved_goal: Any) -> GoalSpace | None:
     """The one that is given, else a goal env's own. None stands for whole observations."""
     if achieved_goal is None and codec.goal_kind == "own":
@@ -107,8 +115,9 @@ def desired_goals(observations: Any, codec: ObservationCodec, space: GoalSpace |
     if not isinstance(observations, dict) or "desired_goal" not in observations or "desired_goal" in codec.fields:
         return None
     goals = observations["desired_goal"]
-    if space is None:
-        return codec.encode(goals, "desired_goal")[0]
+    if space is None or codec.goal_kind == "whole":
+        whole = codec.encode(goals, "desired_goal")[0]
+        return space(whole) if space else whole
     if space.size == 1 and np.ndim(goals) == 1 and np.shape(goals) != codec.layout.shape:
         goals = np.reshape(goals, (-1, 1))
     return space.encode(goals, "desired_goal")

@@ -18,7 +18,10 @@ def spaces_of(data: Dataset) -> tuple[spaces.Space, spaces.Space]:
 
 def _state_space(values: np.ndarray) -> spaces.Space:
     if values.dtype.names:
-        return spaces.Dict({key: _state_space(values[key]) for key in values.dtype.names})
+        parts = {key: _state_space(values[key]) for key in values.dtype.names}
+        if parts.keys() >= {"observation", "achieved_goal"}:  # a goal env's data, which keeps no desired_goal
+            parts.setdefault("desired_goal", parts["achieved_goal"])
+        return spaces.Dict(parts)
     if _are_indices(values):
         return _discrete(values)
     if values.dtype == np.uint8 and values.ndim > 2:

@@ -15,7 +15,7 @@ from sr_agents.networks.heads import mlp
 from sr_agents.networks.optimizer import Descent
 from sr_agents.networks.runner import Runner
 
-MOST_UPDATES, _FIRST_LOOK, _BATCH, _RATE = 3000, 200, 256, 6e-3
+MOST_UPDATES, LEAST_UPDATES, _BATCH, _RATE = 3000, 200, 256, 6e-3
 _MOST_INPUTS, _MOST_HELD_OUT, _N_BLOCKS = 2048, 10_000, 50
 #: The limits hold this share of the logged actions that they were not fitted to.
 _COVERAGE = 0.995
@@ -78,14 +78,14 @@ class ActionLimits(nn.Module):
         device: torch.device,
     ) -> Self | None:
         """None if the data tries nearly everything everywhere, or is too small or too wide to model."""
-        if len(data) < 4 * _N_BLOCKS or n_updates < _FIRST_LOOK or Whitener(codecs[0]).width > _MOST_INPUTS:
+        if len(data) < 4 * _N_BLOCKS or n_updates < LEAST_UPDATES or Whitener(codecs[0]).width > _MOST_INPUTS:
             return None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             limits = cls(*codecs).to(device)
         limits.whitener.fit(data.states)
         sampler = Sampler(data, codecs[1], torch.Generator(device).manual_seed(seed))
-        return limits.requires_grad_(False) if limits._train(sampler, min(n_updates, MOST_UPDATES)) else None
+        return limits.requires_grad_(False) if limits._train(sampler, n_updates) else None
 
     @property
     def is_narrow(self) -> bool:
@@ -118,7 +118,7 @@ class ActionLimits(nn.Module):
         descent = Descent(self.layers.parameters())
         sampler.indices(1)
         for update in range(n_updates):
-            if update == _FIRST_LOOK and self._calibrate(sampler, held_out) > _WIDE:
+            if update == LEAST_UPDATES and self._calibrate(sampler, held_out) > _WIDE:
                 return False
             descent.learning_rate = _RATE * (1 - update / n_updates)
             rows = fitted[sampler.below(len(fitted), _BATCH)]

@@ -11,7 +11,7 @@ import numpy as np
 from sr_agents.common.arrays import in_chunks
 from sr_agents.data.codec import ObservationCodec
 from sr_agents.data.dataset import Dataset
-from sr_agents.data.goals import GoalSpace
+from sr_agents.data.goals import GoalSpace, whole_space
 from sr_agents.tasks.rewards import stands_out
 from sr_agents.tasks.task import MAX_SAMPLES, GoalTask, PartialGoal, RewardTask, Task, most_samples
 
@@ -50,11 +50,7 @@ class TaskRequest:
         if is_partial and goal is None:
             raise ValueError("achieved_goal and tolerance describe a goal; give goal= too.")
         if goal is not None and (is_partial or own_space):
-            space = (
-                (own_space or GoalSpace(codec, slice(None)))
-                if achieved_goal is None
-                else GoalSpace(codec, achieved_goal)
-            )
+            space = (own_space or whole_space(codec)) if achieved_goal is None else GoalSpace(codec, achieved_goal)
             other = None if space == own_space else space
             return cls(PartialGoal.of(goal, space, tolerance), needs_check=True, space=other)
         if goal is not None:

@@ -24,7 +24,9 @@ from small_agents import (
     same_weights,
     trained,
 )
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -150,9 +152,13 @@ def test_a_non_finite_step_stops_training_and_leaves_the_model_usable(name, spoi
 def test_sb3s_arguments_are_taken_or_refused_by_name(name):
     model = build(name, gamma=0.9, buffer_size=500, train_freq=(1, "episode"), gradient_steps=1).learn(60)
     assert (model.gamma, model.buffer_size, model.replay_buffer.size()) == (0.9, 500, 60)
-    for argument in ("use_sde", "replay_buffer_class", "optimize_memory_usage", *["ent_coef"] * (name != "SF")):
+    for argument in ("use_sde", "optimize_memory_usage", *["ent_coef"] * (name != "SF")):
         with pytest.raises(ValueError, match=f"{argument} has no meaning for {name}"):
             build(name, **{argument: None})
+    with pytest.raises(ValueError, match="only HerReplayBuffer's have a meaning"):
+        build(name, replay_buffer_class=ReplayBuffer)
+    with pytest.raises(ValueError, match="HerReplayBuffer needs an env with goals"):
+        build(name, replay_buffer_class=HerReplayBuffer)
 
 
 @every_agent

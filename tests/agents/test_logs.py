@@ -63,7 +63,8 @@ def test_narrow_logs_limit_every_kind_of_task(agent, narrow, tmp_path):
             assert np.abs(model.predict(PLACES, deterministic=deterministic)[0] - homing(PLACES)).max() < 0.15
         np.testing.assert_allclose(model.as_module()(torch.tensor(PLACES)), actions_of(model), atol=1e-4)
     with pytest.warns(UserWarning):
-        assert (actions_of(model.set_task(transition_reward=eastward)) - homing(PLACES))[:, 0].mean() > 0.02
+        west = actions_of(model.set_task(transition_reward=lambda *transition: -eastward(*transition)))
+        assert (actions_of(model.set_task(transition_reward=eastward)) - west)[:, 0].mean() > 0.02
     assert np.abs(actions_of(model.finetune(20)) - homing(PLACES)).max() < 0.15
 
 
@@ -72,6 +73,9 @@ def test_limits_are_only_where_the_data_demands_them(narrow, wide):
     assert SF("MlpPolicy", Room(), limit_actions=False, **SMALL).learn_offline(narrow, 201).policy.limits is None
     model = SF("MlpPolicy", Room(), train_freq=500, **SMALL).learn_offline(narrow, 201)
     before = model.policy.room(PLACES).reach
+    np.testing.assert_array_equal(model.learn_offline(narrow, 1).policy.room(PLACES).reach, before)
+    with pytest.raises(ValueError, match="trained within its limits"):
+        model.limit_actions = False
     np.testing.assert_allclose(model.learn(2500).policy.room(PLACES).reach, (1 + before) / 2, atol=1e-5)
     assert model.learn(3000).policy.limits is None
 
@@ -129,7 +133,10 @@ def test_finetune_improves_one_task_and_leaves_the_others(agent, wide, tmp_path)
         np.testing.assert_array_equal(actions_of(each), tuned)
         np.testing.assert_array_equal(actions_of(each.set_task(goal=[3, 1])), other)
         np.testing.assert_array_equal(actions_of(each.set_task(reward=to_spot)), tuned)
-    assert not np.array_equal(actions_of(model.set_task(reward=lambda places: -to_spot(places))), tuned)
+    spot = wide.next_observations[77]
+    model.set_task(reward=lambda places: to_spot(places) - 100 * (places == spot).all(1))
+    assert not np.array_equal(actions_of(model), tuned)
+    assert pickle.loads(pickle.dumps(model.set_task(goal=[3, 1])))._active.specialists
 
 
 def test_a_short_finetune_does_not_replace_a_better_policy(tmp_path):
@@ -148,3 +155,10 @@ def test_learn_practises_the_task(agent):
     model = agent("MlpPolicy", env, seed=0, **settings).learn_offline(Dataset.collect(env, 2000, seed=0), 100)
     assert np.median(model.set_task(goal=6).learn(400).replay_buffer.next_observations[-200:]) >= 5
     assert np.median(model.set_task().learn(400).replay_buffer.next_observations[-200:]) <= 1
+
+
+def test_logs_with_no_rewards_are_valued_by_the_training_reward():
+    paid = gym.make("SR/GridWorld-v0", layout="S..", rewards={(0, 2): 1}, max_episode_steps=20)
+    model = SR("MlpPolicy", paid).learn_offline(Dataset.collect(paid, 1000, seed=0))
+    unpaid = Dataset.collect(gym.wrappers.TransformReward(paid, lambda _: 0), 1000, seed=0)
+    assert model.assess(unpaid).logged_value == pytest.approx(model.assess().logged_value)

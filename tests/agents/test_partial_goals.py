@@ -1,9 +1,11 @@
 """Goals that are a part of the state, and envs that bring their own."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
-from room import Room, last_place
+from room import Room, goal_view, last_place
 from small_agents import grid
 from stable_baselines3 import HerReplayBuffer
 
@@ -76,6 +78,9 @@ def test_fetch_pays_what_its_compute_reward_says():
     model = SF("MultiInputPolicy", make_robot("FetchReach-v4"), learning_starts=60, seed=0).learn(70)
     paid = model.learner.hindsight._reward()(np.zeros((2, 3)), np.array([[0.049, 0, 0], [0.051, 0, 0]]))
     assert paid.tolist() == [1, 0]
+    assert model.set_task(goal=model.samples.observations["achieved_goal"][0]).task.tolerance == pytest.approx(
+        0.05, rel=0.01
+    )
 
 
 def test_a_goal_that_steering_cannot_see_gets_a_warning():
@@ -105,3 +110,41 @@ def test_an_earlier_model_keeps_the_goal_as_part_of_its_state(tmp_path, monkeypa
         loaded.predict(seen, deterministic=True)[0], model.predict(seen, deterministic=True)[0]
     )
     assert loaded.learn(20).replay_buffer.rewards.any()
+
+
+def test_a_resumed_run_pays_what_the_env_says(tmp_path):
+    model = SF("MultiInputPolicy", GoalRoom(own_goal), learning_starts=90, seed=0).learn(100)
+    pickle.loads(pickle.dumps(model)).save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    with pytest.raises(ValueError, match="another achieved_goal"):
+        SF.load(tmp_path / "model", achieved_goal=[1])
+    (model := SF.load(tmp_path / "model", GoalRoom(own_goal))).load_replay_buffer(tmp_path / "buffer")
+    paid = []
+
+    def note(*_):
+        if sampler := model.learner.hindsight._sampler:
+            paid.append(sampler._reward(np.zeros((2, 1)), np.array([[2.9], [3.1]])).tolist())
+        return True
+
+    model.learn(8, note, reset_num_timesteps=False)
+    assert paid[0] == [1, 0]
+
+
+def test_a_model_moves_between_a_flat_env_and_its_goal_form():
+    flat, goals = Room(pay=lambda place: 1), Room(goal_view, pay=lambda place: 1)
+    for first, second, paid in ((flat, goals, 0), (goals, flat, 1)):
+        model = ChainSwitch("MlpPolicy", first, learning_starts=60, exploration_initial_eps=0, seed=0).learn(80)
+        model.set_env(second)
+        assert (model.learn(30).replay_buffer.rewards[-30:] == paid).all()
+
+
+def test_with_no_env_a_goal_envs_data_brings_its_goal_space():
+    room = Room(own_goal)
+    model = ChainSwitch("MultiInputPolicy", None, seed=0).learn_offline(Dataset.collect(room, 1000, seed=0), 1)
+    model.set_env(room)
+    assert model.subgoal(own_goal(np.float32([3.1, 2])))["achieved_goal"] == pytest.approx(32, abs=1)
+
+
+def test_a_whole_desired_goal_is_projected_into_a_goal_space_of_its_size():
+    model = ChainSwitch("MultiInputPolicy", Room(goal_view), achieved_goal=[1, 0])
+    assert model._encode(goal_view(np.float32([1, 1])))[1].tolist() == [[0.5, 3.5]]

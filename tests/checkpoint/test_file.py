@@ -69,7 +69,7 @@ def test_a_checkpoint_is_only_json_and_safetensors(model, tmp_path):
     model.save(tmp_path / "new folder" / "model")
     with zipfile.ZipFile(tmp_path / "new folder" / "model.zip") as archive:
         assert archive.namelist() == ["checkpoint.json", "arrays.safetensors"]
-        assert json.loads(archive.read("checkpoint.json"))["format_version"] == 4
+        assert json.loads(archive.read("checkpoint.json"))["format_version"] == 5
 
 
 def test_a_failed_save_leaves_the_old_checkpoint(model, tmp_path, monkeypatch):
@@ -102,5 +102,5 @@ def test_wrong_files_are_named_with_their_cause(model, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint.file, "FORMAT_VERSION", checkpoint.FORMAT_VERSION + 1)
         model.save(path)
-    with pytest.raises(ValueError, match="format 5, newer"):
+    with pytest.raises(ValueError, match="format 6, newer"):
         ChainSwitch.load(path)

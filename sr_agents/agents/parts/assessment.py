@@ -16,8 +16,10 @@ from sr_agents.tasks.task import RewardTask
 Acting = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _N_STARTS, _FEWEST_STARTS, _LONGEST_ROLLOUT = 48, 10, 1000
 LEAST_SUPPORT = 0.8
-#: In units of a reward's standard deviation at every step: the model's own error, and what counts as no worse.
-_MODEL_ERROR, _SLACK = 0.03, 0.05
+#: In units of a reward's standard deviation at every step: the model's error, and what uncovered steps add to it.
+_MODEL_ERROR, _UNCOVERED_ERROR = 0.03, 0.3
+#: The model errs more for a policy that is less like the logs', by about this share of their values' difference.
+_GAIN_ERROR = 0.12
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Assessment:
     logged_value: float
     #: How much of what the policy would do the data covers, from 0 to 1.
     support: float
-    #: Whether the data covers the policy, and shows it to be about as good as the logs' behaviour, or better.
+    #: Whether the data covers the policy, and shows it to be at least as good as the logs' behaviour.
     trusted: bool
 
     def __str__(self) -> str:
@@ -72,14 +74,13 @@ class Assessor:
         # The members' spread holds the luck of their own rollouts too, which the mean of all has less of.
         luck = returns.reshape(N_MEMBERS, -1).var(1, ddof=1).mean()
         variance = max(means.var(ddof=1) - luck / _N_STARTS, 0) + luck / n
-        unit = max(rewards.std(), np.ptp(rewards) / 4) * np.sum(gamma ** np.arange(horizon))
-        width = float(stats.t.ppf(0.95, N_MEMBERS - 1) * np.sqrt(variance) + _MODEL_ERROR * unit)
-        low, high = value - width - (1 - support) * unit, value + width + (1 - support) * unit / 2
         logged_value = float(logged[is_whole].mean())
-        is_no_worse = low >= logged_value - _SLACK * unit
-        return Assessment(
-            value, (float(low), float(high)), logged_value, support, bool(support >= LEAST_SUPPORT and is_no_worse)
-        )
+        unit, gain = float(rewards.std() * np.sum(gamma ** np.arange(horizon))), value - logged_value
+        doubt = float(stats.t.ppf(0.95, N_MEMBERS - 1) * np.sqrt(variance))
+        doubt += _UNCOVERED_ERROR * (1 - support) * max(unit, abs(gain))
+        width = doubt + _MODEL_ERROR * unit + _GAIN_ERROR * abs(gain)
+        is_trusted = support >= LEAST_SUPPORT and gain >= doubt
+        return Assessment(value, (value - width, value + width), logged_value, support, is_trusted)
 
     def _roll_out(
         self,

@@ -53,7 +53,6 @@ class Explorer:
         self._stale = False
         self._coverage: Coverage | None = None
         self._has_task, self._n_episodes = True, 0
-        self._has_goals = policy.blueprint.observations.goal_conditioned
         self._covering_share = settings.roaming if is_coverable(policy.blueprint) else 0
         self._longest_hold = _LONGEST_HOLD
         self._steps_to_cover = np.zeros(n_envs, np.int64)
@@ -96,7 +95,7 @@ class Explorer:
         """The step has been taken. An explorer that learns as it goes reads `collector.outcome` here."""
 
     def _covering_envs(self, collector: Collector, progress: float) -> np.ndarray:
-        share = self._covering_share if progress < _COVERING_ENDS and not self._has_goals else 0
+        share = self._covering_share if progress < _COVERING_ENDS and not collector.codec.goal_conditioned else 0
         for env in collector.starts.nonzero()[0]:
             self._n_episodes += 1
             is_due = int(self._n_episodes * share) > int((self._n_episodes - 1) * share)
@@ -115,7 +114,7 @@ class Explorer:
 
     def _follow_policy(self, collector: Collector) -> np.ndarray:
         assert self.samples is not None
-        if self._has_goals:
+        if collector.codec.goal_conditioned:
             blueprint = self.policy.blueprint
             goals: Any = desired_goals(collector.original_observations, blueprint.observations, blueprint.goals)
             self._plan = self.policy.plan_desired(goals, self.samples, quickly=True)
@@ -131,5 +130,7 @@ class Explorer:
         paid = rewards[self.samples.weights > 0]
         # A constant reward matters once episodes terminate: it then pays to end them, or to last.
         self._has_task = (
-            self._has_goals or self.is_practising or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
+            collector.codec.goal_conditioned
+            or self.is_practising
+            or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
         )

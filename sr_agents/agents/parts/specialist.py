@@ -17,11 +17,12 @@ from sr_agents.agents.policy import Blueprint, Policy, Rng
 from sr_agents.common.arrays import row_bytes
 from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
+from sr_agents.tasks.partial_goals import as_reward
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.rewards import baseline_of
 from sr_agents.tasks.task import PartialGoal, RewardTask, task_from_plain, task_to_plain
 
-_N_PROBES, _LONGER, _LARGEST_GAMMA = 128, 2.5, 0.99
+_LONGER, _LARGEST_GAMMA = 2.5, 0.99
 _SHAPE = (*CRITIC_SHAPE, "gamma", "tau", "gap_weight")
 
 
@@ -49,7 +50,7 @@ class Specialist(Learner):
     policy: SpecialistPolicy
 
     def __init__(self, blueprint: Blueprint, arguments: Mapping[str, Any], probes: RewardTask, seed: int) -> None:
-        """A reward function is known again by what it pays on `probes`."""
+        """Its task is known again by what it pays on the samples `probes`."""
         super().__init__()
         self.settings = ActorCriticSettings(**arguments)
         self.settings.settle_for(blueprint)
@@ -66,14 +67,10 @@ class Specialist(Learner):
     @classmethod
     def of(cls, reward: TaskRewards, settings: Any, seed: int) -> Self:
         """A new one for a task, with the agent's `settings` for the discount and the networks."""
-        task, samples = reward.request.task, reward.samples
-        labels = task if isinstance(task, RewardTask) and task.starts_with(samples) else samples
-        order = np.argsort(labels.rewards[: len(samples.rewards)], kind="stable")
-        probes = samples.subset(np.r_[order[:_N_PROBES], order[:: 1 + len(order) // _N_PROBES], order[-_N_PROBES:]])
         # Zero-shot values need a short horizon, which gives up some return. One task can afford a longer.
         gamma = settings.given("gamma") or max(min(1 - (1 - settings.gamma) / _LONGER, _LARGEST_GAMMA), settings.gamma)
         arguments = {"gamma": gamma, "limit_actions": settings.limit_actions, "policy_kwargs": _extractor_of(settings)}
-        specialist = cls(reward.policy.blueprint, arguments, probes, seed)
+        specialist = cls(reward.policy.blueprint, arguments, reward.samples, seed)
         specialist.fingerprint = specialist.fingerprint_of(reward.request)
         return specialist
 
@@ -82,11 +79,14 @@ class Specialist(Learner):
         return int(self.training.target.n_updates)
 
     def fingerprint_of(self, request: TaskRequest) -> np.ndarray:
+        task, probes = request.task, self.probes
         if request.label:
-            return request.label(self.probes).rewards
-        checksums = [zlib.crc32(row_bytes(np.atleast_1d(part))) for part in task_to_plain(request.task).values()]
-        if isinstance(request.task, PartialGoal) and request.space:
-            checksums.append(zlib.crc32(request.space(self.probes.observations).tobytes()))
+            return request.label(probes).rewards
+        if isinstance(task, PartialGoal) and request.space:
+            return as_reward(task, request.space, probes)[0].rewards
+        if isinstance(task, RewardTask) and task.starts_with(probes):  # either of those two, after a load
+            return task.rewards[: len(probes.rewards)]
+        checksums = [zlib.crc32(row_bytes(np.atleast_1d(part))) for part in task_to_plain(task).values()]
         return np.array(checksums, np.uint32).view(np.uint8).astype(float)
 
     def serves(self, request: TaskRequest) -> bool:

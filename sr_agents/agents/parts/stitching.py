@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -22,9 +22,12 @@ from sr_agents.tasks.task import RewardTask, most_samples
 
 N_MEMBERS = 6
 _NEIGHBOURS, _N_PROBES = 6, 1000
+_PILE = 1e-3
 _N_WALKS, _WALK = 10_000, 5
 #: A step is covered if its nearest transition is within a margin of how near nearly all of other data finds one.
 _UNCOVERED_SHARE, _MARGIN = 0.02, 2.0
+#: Dense data, or logs along one track, still cover what is within this many standard deviations.
+_LEAST_RADIUS = 0.5
 _UPDATES, _BATCH, _RATE, _HIDDEN, _MOST_ENTRIES = 1200, 128, 1e-2, (48, 48), 256
 #: How far apart two Discrete actions are, where a standard deviation of an observation's entry is 1.
 _ACTION_GAP = 100.0
@@ -64,7 +67,7 @@ class StitchedModel:
         )
         self._bootstraps = by_group[redrawn]
         self._is_finite = len(firsts) < len(pairs) / 2 and distinct_states(data.states) is not None
-        self._radius = 1e-6 if self._is_finite else _covering_radius(pairs)
+        self._radius = 1e-6 if self._is_finite else max(_covering_radius(pairs), _LEAST_RADIUS)
         self._ensemble: Ensemble | None = None
         is_real = all(field.dtype == np.float32 for field in blueprint.observations.fields.values())
         if is_real and not self._is_finite and self.points.whitener.width <= _MOST_ENTRIES:
@@ -94,11 +97,7 @@ class StitchedModel:
         if self._ensemble is None:
             return None
         codec, walks = self.blueprint.actions, []
-        states = (
-            self.logged.observations[rng.choice(np.flatnonzero(~self._ends), _N_WALKS)]
-            if not self._ends.all()
-            else self.logged.previous
-        )
+        states = rng.choice(cast(np.ndarray, self.logged.previous), _N_WALKS)
         for _ in range(_WALK):
             actions = codec.sample(len(states), rng)
             if limits := room(states):
@@ -136,10 +135,10 @@ class Ensemble:
         self, before: np.ndarray, actions: np.ndarray, after: np.ndarray, blueprint: Blueprint, rng: np.random.Generator
     ) -> None:
         self._mean, self._scale = before.mean(0), np.where(before.std(0) > 0, before.std(0), 1)
-        self._unit, self._bounds = (
-            (after - before).std(0),
-            (np.minimum(before, after).min(0), np.maximum(before, after).max(0)),
-        )
+        # An extreme that the data keeps meeting is a wall. A rollout may pass any other, and is then uncovered.
+        self._unit, span = (after - before).std(0), np.ptp(after, axis=0)
+        extremes = ((after.min(0), -span), (after.max(0), span))
+        self._bounds = [end + room * ((after == end).mean(0) < _PILE) for end, room in extremes]
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(rng.integers(2**62)))
             self._network = Critic(
@@ -166,7 +165,7 @@ class Ensemble:
         before, taken, changes = (column[rows] for column in self._logged)
         predicted = self._changes(np.r_[states, before], np.r_[actions, taken]).numpy()
         here, there = predicted.reshape(2, len(rows), N_MEMBERS, -1)[:, np.arange(len(rows)), members]
-        return (states + self._unit * (changes + here - there)).clip(*self._bounds)
+        return (states + self._unit * (changes + here - there)).clip(self._bounds[0], self._bounds[1])
 
     def _changes(self, states: np.ndarray, actions: np.ndarray) -> Tensor:
         return self._network(torch.from_numpy((states - self._mean) / self._scale), torch.from_numpy(actions))

@@ -35,7 +35,7 @@ class TaskRewards:
         return self._estimate(transitions)
 
     def of_rows(self, data: Dataset, index: np.ndarray) -> np.ndarray:
-        if not self.request.is_given:
+        if not self.request.is_given and data.rewards.any():
             return data.rewards[index].astype(float)
         return in_chunks(lambda rows: self(RewardTask.at(data, rows)), index, _ROWS_AT_ONCE)
 

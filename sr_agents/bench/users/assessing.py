@@ -16,7 +16,7 @@ from sr_agents.bench.users import problems
 from sr_agents.bench.users.logs import logs_of, runs_of
 from sr_agents.common.names import make_env
 
-Reward = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+Reward = Callable[[Any, Any, np.ndarray], np.ndarray]
 #: Training is kept short, so that some policies are bad.
 _UPDATES, _N_EPISODES = 1000, 100
 #: A policy is clearly better or worse than the logs if it differs by this share, and by this many standard errors.

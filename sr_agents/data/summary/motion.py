@@ -68,7 +68,7 @@ class Motion:
             keys = keys * 1009 + (axis // side).astype(np.int64)
         box, places = np.unique(keys, return_inverse=True)[1], np.arange(len(cell))
         steps = np.flatnonzero(self.moves[:-1] & (cell[:-1] == cell[1:]) & (box[:-1] != box[1:]))
-        joins = summed(box[steps], box[steps + 1], 1.0, (box.max() + 1,) * 2)
+        joins = summed(box[steps], box[steps + 1], 1.0, (int(box.max()) + 1,) * 2)
         part = connected_components(joins, directed=False)[1][box]
         is_sliver = (np.bincount(part)[part] < _SLIVER * np.bincount(cell)[cell]) & np.roll(self.moves, 1)
         return cell[np.maximum.accumulate(np.where(is_sliver, 0, places))]

@@ -1,6 +1,5 @@
 """The actor-critic for a goal space, trained on hindsight goals (Andrychowicz et al. 2017)."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,8 @@ from sr_agents.agents.parts.actor_critic.training import ActorCriticTraining
 from sr_agents.agents.parts.exporting import Partial, fields_of
 from sr_agents.agents.policy import Blueprint
 from sr_agents.data.batches import Sampler, Transitions, to_array
-from sr_agents.data.collector import env_method
 from sr_agents.data.dataset import Dataset
+from sr_agents.data.goal_envs import GoalReward, env_reward
 from sr_agents.data.goals import tolerance_for
 from sr_agents.networks.limits import ActionLimits
 
@@ -94,7 +93,7 @@ class HindsightTraining:
         )
         self.statistics = [*goal_critic.encoder.whitener.buffers(False), goal_critic.mean, goal_critic.scale]
         self._sampler: HindsightSampler | None = None
-        self._tolerance = 0.0
+        self._tolerance: float | None = None
 
     def fit(self, data: Dataset) -> None:
         critic = self.goal_critic
@@ -116,6 +115,8 @@ class HindsightTraining:
         self.training.fit_bounds(np.array([0.0, 1.0]), 1 / (1 - self.training.settings.gamma))
 
     def sample(self, sampler: Sampler) -> Any:
+        if self._tolerance is None:  # a loaded model updates before its next fit
+            self.fit_part(sampler.data)
         if self._sampler is None or self._sampler.data is not sampler.data:
             self._sampler = HindsightSampler(sampler, self.goal_critic, self._reward())
         return self.training.sample(self._sampler)
@@ -126,37 +127,20 @@ class HindsightTraining:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sampler": None}
 
-    def _reward(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def _reward(self) -> GoalReward:
         paid, (far, there) = self._env_reward(), self.goal_critic.reward_range.tolist()
         if paid and there > far:
             return lambda achieved, goals: (paid(achieved, goals) - far) / (there - far)
         return lambda achieved, goals: np.linalg.norm(achieved - goals, axis=1) <= self._tolerance
 
-    def _env_reward(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-        space, env = self.goal_critic.space, self.learner.env
-        if not (space.is_the_envs and env is not None and (compute_reward := env_method(env, "compute_reward"))):
-            return None
-        field = space.codec.fields["achieved_goal"]
-
-        def paid(achieved: np.ndarray, goals: np.ndarray) -> np.ndarray:
-            pair = (each.reshape(-1, *field.shape).astype(field.space.dtype) for each in (achieved, goals))
-            try:
-                return np.reshape(compute_reward(*pair, np.full(len(goals), {})), len(goals))
-            except (TypeError, ValueError, LookupError) as error:
-                raise ValueError(
-                    f"The env's compute_reward failed on a batch of goals ({error!r}); as for SB3's HER, "
-                    "it must give a reward for each row, and here with empty infos."
-                ) from error
-
-        return paid
+    def _env_reward(self) -> GoalReward | None:
+        return env_reward(self.goal_critic.space, self.learner.env)
 
 
 class HindsightSampler(Sampler):
     """Each transition gets a goal that its episode went on to achieve, or in a few rows, that another did."""
 
-    def __init__(
-        self, plain: Sampler, critic: GoalActorCritic, reward: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    ) -> None:
+    def __init__(self, plain: Sampler, critic: GoalActorCritic, reward: GoalReward) -> None:
         super().__init__(plain.data, critic.blueprint.actions, plain.generator)
         self._critic, self._reward = critic, reward
 

@@ -63,11 +63,13 @@ class ActorCritic(nn.Module):
     @torch.no_grad()
     def q_values(self, inputs: Tensor, room: Room | None = None) -> Tensor:
         """(n, actions), or (n,) for the likeliest Box action."""
+        room = room and Room(*map(inputs.new_tensor, room))
         if self.actor is not None:
-            actions = self.likeliest(inputs, room and Room(*map(inputs.new_tensor, room)))
+            actions = self.likeliest(inputs, room)
             return self.means(self.critic(inputs, actions)).mean(1) * self.reward_scale
         values = self.means(self.critic(inputs)).mean(1)
-        return values.lerp(values.amax(1, keepdim=True), self.settings.gap_weight) * self.reward_scale
+        best = (room.barring(values) if room else values).amax(1, keepdim=True)
+        return values.lerp(best, self.settings.gap_weight) * self.reward_scale
 
     def likeliest(self, inputs: Tensor, room: Room | None) -> Tensor:
         """`act` with no `rng`, in torch."""

@@ -61,6 +61,9 @@ class ActorCriticTraining:
         self._drawn_for: tuple[Sampler, int, int] | None = None
         self._reward_bounds = (0.0, 0.0)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_drawn": [], "_drawn_for": None}  # a sampler may hold a user's function
+
     def fit(self, rewards: np.ndarray, terminated: np.ndarray) -> None:
         # Offline, nothing shows what a better policy would earn, so the atoms span all that any could.
         self.fit_bounds(rewards.astype(float), 1 / (1 - self.settings.gamma * ~terminated * self.learner.offline))
