@@ -6,12 +6,16 @@ import numpy as np
 CORNER = np.float32([3.5, 0.5])
 
 
+def nothing(place):
+    return 0
+
+
 class Room(gym.Env):
     """A point in a 4 by 4 room, seen through `view` and paid by `pay`. It moves by a quarter of its action."""
 
     action_space = gym.spaces.Box(-1, 1, (2,))
 
-    def __init__(self, view=np.copy, pay=lambda place: 0.0, ends=lambda place: False, spoils_action=False):
+    def __init__(self, view=np.copy, pay=nothing, ends=nothing, spoils_action=False):
         self.view, self.pay, self.ends, self.spoils_action = view, pay, ends, spoils_action
         self.observation_space = _space_of(view(CORNER))
 
