@@ -199,7 +199,8 @@ class Agent(AgentCore):
                 "A checkpoint holds no episodes to judge by; pass the dataset, or call load_replay_buffer."
             )
         with threads_for(self.policy):
-            return self._assessed(data, *self._acting(None), self.settings.gamma)
+            policy, plan = self._acting(None)
+            return self._judge.assess(self._judge.assessor(data, self.fit_seed), policy, plan, self.settings.gamma)
 
     def _fitted(self, dataset: Dataset) -> Dataset:
         if not isinstance(dataset, Dataset):

@@ -25,9 +25,8 @@ from sr_agents.agents.environments import (
 )
 from sr_agents.agents.learner import Learner
 from sr_agents.agents.parts.active_task import ActiveTask
-from sr_agents.agents.parts.assessment import LEAST_SUPPORT, Assessment, Assessor
 from sr_agents.agents.parts.exploration import Explorer
-from sr_agents.agents.parts.specialist import Specialist
+from sr_agents.agents.parts.judge import Judge
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import AUTO, Settings, hindsight_settings
 from sr_agents.common.limits import whole_number
@@ -38,8 +37,7 @@ from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import goal_space_of
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of
 from sr_agents.data.spaces import spaces_of
-from sr_agents.tasks.requests import TaskRequest
-from sr_agents.tasks.task import RewardTask, Task, task_from_plain, task_to_plain
+from sr_agents.tasks.task import RewardTask, Task
 
 
 class NoSpacesError(ValueError, AttributeError):
@@ -106,7 +104,7 @@ class AgentCore(BaseAlgorithm):
         self._paused: Any = None
         self._statistics: Statistics = {}
         self._normalizer: Any = None
-        self._assessor: Assessor | None = None
+        self._judge = Judge(self._active)
         if env is not None:
             self._attach(env)
         #: Whether a space came from data, so that an env may have other bounds.
@@ -147,7 +145,7 @@ class AgentCore(BaseAlgorithm):
     def __getstate__(self) -> dict[str, Any]:
         """Without the logger's open files, and without a run's hold on the env."""
         state = {name: value for name, value in vars(self).items() if name != "_logger"}
-        return state | {"_run": None, "_paused": None, "_assessor": None, "_custom_logger": False}
+        return state | {"_run": None, "_paused": None, "_custom_logger": False}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -215,36 +213,6 @@ class AgentCore(BaseAlgorithm):
     def task(self) -> Task | None:
         """The task given to `set_task`, or None for the rewards seen in training."""
         return self._active.task(self.replay_buffer)
-
-    def _assessor_of(self, data: Dataset) -> Assessor:
-        """Its model is kept for the next task."""
-        kept = self._assessor
-        if kept is None or kept.n_seen != data.n_seen or not np.shares_memory(kept.data.rows, data.rows):
-            self._assessor = kept = Assessor(data, self.blueprint, self.fit_seed)
-        return kept
-
-    def _assessed(
-        self, data: Dataset, policy: Policy, plan: Any, gamma: float, has_episodes: bool = True
-    ) -> Assessment:
-        """The current task's value under `policy`."""
-
-        def act(states: np.ndarray, memory: np.ndarray) -> np.ndarray:
-            actions = policy.act(plan, states, memory, None)
-            if policy is self.policy:
-                self._active.redirect_cut_off(actions, states, memory, None)
-            return actions
-
-        return self._assessor_of(data).assess(
-            act, policy.memory_size, self._active.rewards(self.replay_buffer), gamma, has_episodes
-        )
-
-    def _judge(self, specialist: Specialist, data: Dataset, has_episodes: bool = True) -> None:
-        """The specialist acts from now on, unless the data shows that the zero-shot policy is better."""
-        plan, gamma = self._active.plan(None, self.replay_buffer, True), specialist.settings.gamma
-        zero_shot = self._assessed(data, self.policy, plan, gamma, has_episodes)
-        tuned = self._assessed(data, specialist.policy, None, gamma, has_episodes)
-        specialist.is_used = zero_shot.support < LEAST_SUPPORT or tuned.value >= zero_shot.value
-        specialist.judged_at = specialist.n_updates
 
     def forget_plans(self) -> None:
         if "policy" in vars(self):
@@ -366,12 +334,7 @@ class AgentCore(BaseAlgorithm):
 
     def get_parameters(self) -> dict[str, dict]:
         """A copy of the weights and tables, the optimisers, and the task with the sample states."""
-        active = self._active
-        current = active.to_save(self.replay_buffer)
-        tasks: dict[str, Any] = {"samples": task_to_plain(self.samples), "current": task_to_plain(current)}
-        tasks["specialists"] = [
-            each.to_plain() | {"is_current": each is active.specialist} for each in active.specialists
-        ]
+        tasks = self._active.to_plain(self.replay_buffer)
         return deepcopy({"policy": self.policy.state_dict(), "learner": self.learner.state_dict(), "task": tasks})
 
     def set_parameters(
@@ -392,12 +355,5 @@ class AgentCore(BaseAlgorithm):
         if "learner" in parameters:
             self.learner.load_state_dict(parameters["learner"], exact_match)
         if "task" in parameters:
-            samples, current = (task_from_plain(parameters["task"][name]) for name in ("samples", "current"))
-            self._active.restart(samples, TaskRequest(current))
-            self._active.drop_specialists()
-            for plain in parameters["task"].get("specialists", ()):
-                self._active.specialists.append(
-                    specialist := Specialist.from_plain(plain, self.blueprint, self.settings)
-                )
-                self._active.specialist = specialist if plain["is_current"] else self._active.specialist
+            self._active.load_plain(parameters["task"], self.settings)
         self.forget_plans()

@@ -39,7 +39,8 @@ class TunableAgent(Agent):
         with threads_for(specialist.policy):
             if dataset is not None and not specialist.n_updates:
                 specialist.policy.fit_limits(data, MOST_UPDATES, self.fit_seed)
-            model, both = self._assessor_of(data).model, data
+            assessor = self._judge.assessor(data, self.fit_seed)
+            model, both = assessor.model, data
             logged = model.logged if model.logged.rewards.any() else replace(model.logged, rewards=reward(model.logged))
             if walks := model.widened(specialist.policy.room, self.rng):
                 both = _as_dataset(logged.joined(replace(walks, rewards=reward(walks))))
@@ -48,7 +49,7 @@ class TunableAgent(Agent):
             for update in range(steps):
                 specialist.step(sampler, 1 - update / steps)
             specialist.require_finite_losses()
-            self._judge(specialist, data, has_episodes)
+            self._judge.decide(assessor, specialist, has_episodes)
         return self
 
 

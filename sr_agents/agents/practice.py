@@ -59,4 +59,5 @@ class Practice:
             specialist.require_finite_losses()
             due = specialist.judged_at + _LEAST_UPDATES if is_last else 2 * specialist.judged_at
             if not specialist.is_used and specialist.n_updates >= max(due, _LEAST_UPDATES):
-                self.agent._judge(specialist, self.agent.replay_buffer)
+                judge = self.agent._judge
+                judge.decide(judge.assessor(self.agent.replay_buffer, self.agent.fit_seed), specialist)

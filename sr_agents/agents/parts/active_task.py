@@ -19,7 +19,7 @@ from sr_agents.data.goals import GoalSpace
 from sr_agents.tasks.concerns import CONFUSED, NARROW_LOGS
 from sr_agents.tasks.partial_goals import as_reward
 from sr_agents.tasks.requests import TaskRequest
-from sr_agents.tasks.task import GoalTask, PartialGoal, RewardTask, Task
+from sr_agents.tasks.task import GoalTask, PartialGoal, RewardTask, Task, task_from_plain, task_to_plain
 
 
 class ActiveTask:
@@ -47,10 +47,6 @@ class ActiveTask:
     @property
     def policies(self) -> list[Policy]:
         return [self.policy, *([self.specialist.policy] if self.specialist else [])]
-
-    @property
-    def is_specialised(self) -> bool:
-        return self.specialist is not None and self.specialist.is_used
 
     def rewards(self, data: Dataset) -> TaskRewards:
         samples = self.trained_samples()
@@ -122,12 +118,21 @@ class ActiveTask:
             self.request = self.request.labelled(self.samples, data)
         return self.request.task
 
-    def to_save(self, data: Dataset) -> Task | None:
-        """The task as plain values. A goal in a space that is not the model's own becomes the samples' labels."""
+    def to_plain(self, data: Dataset) -> dict[str, Any]:
+        """A goal in a space that is not the model's own becomes the samples' labels."""
         task, space = self.task(data), self.request.space
         if isinstance(task, PartialGoal) and space is not None:
-            return self.samples and as_reward(task, space, self.samples)[0]
-        return task
+            task = self.samples and as_reward(task, space, self.samples)[0]
+        specialists = [each.to_plain() | {"is_current": each is self.specialist} for each in self.specialists]
+        return {"samples": task_to_plain(self.samples), "current": task_to_plain(task), "specialists": specialists}
+
+    def load_plain(self, plain: dict[str, Any], settings: Any) -> None:
+        self.restart(task_from_plain(plain["samples"]), TaskRequest(task_from_plain(plain["current"])))
+        self.drop_specialists()
+        for each in plain.get("specialists", ()):
+            self.specialists.append(Specialist.from_plain(each, self.policy.blueprint, settings))
+            if each["is_current"]:
+                self.specialist = self.specialists[-1]
 
     def adopt(self, request: TaskRequest, data: Dataset) -> None:
         """Check `request` and plan for it, if there are samples to do so with. A refusal leaves the previous task."""
