@@ -35,7 +35,8 @@ class Practice:
         active = self.agent._active
         if (specialist := active.specialist) and (specialist.is_used or specialist.n_updates >= _LEAST_UPDATES):
             return specialist.policy.act(None, observations, memory, rng)
-        if self._zero_shot is None:
+        # A policy over cells takes its new ones at the update after a fit, and its plan must be over the same.
+        if self._zero_shot is None or len({id(getattr(each, "cells", None)) for each in self._zero_shot}) > 1:
             # A plan that is fitted to hidden units only holds for the weights that it was made with.
             pair = (active.policy, active.plan(None, self.agent.replay_buffer, True))
             self._zero_shot = deepcopy(pair) if active.policy.needs_limits else pair

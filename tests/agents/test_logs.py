@@ -9,7 +9,7 @@ import torch
 from room import Room, last_place
 from small_agents import grid
 
-from sr_agents import FB, SF, SR, ChainSwitch, Dataset
+from sr_agents import FB, SF, SR, ChainSwitch, Dataset, FBPiSwitch
 
 SMALL = {"policy_kwargs": {"net_arch": [32, 32]}, "seed": 0, "batch_size": 32}
 PLACES = np.random.default_rng(0).uniform(0.3, 3.7, (64, 2)).astype(np.float32)
@@ -162,3 +162,21 @@ def test_logs_with_no_rewards_are_valued_by_the_training_reward():
     model = SR("MlpPolicy", paid).learn_offline(Dataset.collect(paid, 1000, seed=0))
     unpaid = Dataset.collect(gym.wrappers.TransformReward(paid, lambda _: 0), 1000, seed=0)
     assert model.assess(unpaid).logged_value == pytest.approx(model.assess().logged_value)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_practice_plans_again_when_new_states_get_cells(monkeypatch):
+    model = FBPiSwitch("MlpPolicy", "SR/FourRooms-v0", learning_starts=60, train_freq=20, seed=0).learn(80)
+    n_cells, act, sizes = len(model.policy.cells), type(model.policy).act, []
+
+    def noting(policy, plan, *arguments):
+        sizes.append((len(plan.cells), len(policy.cells)))
+        return act(policy, plan, *arguments)
+
+    monkeypatch.setattr(type(model.policy), "act", noting)
+    model.set_task(goal=model.replay_buffer.states[5])
+    model.gradient_steps = 0
+    model.learn(200)  # its fit leaves new cells due
+    model.gradient_steps, model.exploration_initial_eps = 1, 0.0
+    model.learn(25)
+    assert sizes[-1][1] > n_cells and all(planned == held for planned, held in sizes)
