@@ -37,6 +37,7 @@ from sr_agents.data.dataset import Dataset
 from sr_agents.data.goals import goal_space_of
 from sr_agents.data.normalization import Statistics, observation_normalizer, statistics_of
 from sr_agents.data.spaces import spaces_of
+from sr_agents.networks.heads import seeded_weights
 from sr_agents.tasks.task import RewardTask, Task
 
 
@@ -319,8 +320,7 @@ class AgentCore(BaseAlgorithm):
         self.blueprint = Blueprint(codec, ActionCodec(self.action_space), self.policy_name, self.device, goals)
 
     def _rebuild(self) -> None:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.fit_seed)
+        with seeded_weights(self.fit_seed):
             self.policy, self.learner = self._build(self.blueprint)
         self.policy.serve(self)
         self._active.policy, self.lr_schedule = self.policy, self._rate_at

@@ -7,6 +7,7 @@ import numpy as np
 
 from sr_agents.agents.core import AgentCore
 from sr_agents.agents.learner import Metrics
+from sr_agents.agents.parts.exploration import rewards_matter
 from sr_agents.agents.parts.specialist import Specialist
 from sr_agents.agents.policy import Rng
 from sr_agents.data.batches import Sampler
@@ -27,8 +28,7 @@ class Practice:
         """There are new samples."""
         active, data = self.agent._active, self.agent.replay_buffer
         self._zero_shot, samples = None, active.trained_samples()
-        paid = active.rewards(data)(samples)
-        self.is_possible = bool(np.ptp(paid) > 0 or (paid.any() and len(data) and data.terminated.any()))
+        self.is_possible = rewards_matter(active.rewards(data)(samples), data)
         self._specialist = None
 
     def act(self, observations: np.ndarray, memory: np.ndarray, rng: Rng) -> np.ndarray:

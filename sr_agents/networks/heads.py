@@ -1,13 +1,23 @@
 """MLPs, and the policies on top of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from sr_agents.data.codec import ActionCodec
 from sr_agents.losses import gaussian_log_likelihood
+
+
+@contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Networks that are built in this block start from `seed`, and torch's global generator is left as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
 
 
 def mlp(

@@ -11,7 +11,7 @@ from sr_agents.data.batches import Sampler
 from sr_agents.data.codec import ActionCodec, ObservationCodec
 from sr_agents.data.dataset import Dataset
 from sr_agents.networks.encoders import Whitener
-from sr_agents.networks.heads import mlp
+from sr_agents.networks.heads import mlp, seeded_weights
 from sr_agents.networks.optimizer import Descent
 from sr_agents.networks.runner import Runner
 
@@ -80,8 +80,7 @@ class ActionLimits(nn.Module):
         """None if the data tries nearly everything everywhere, or is too small or too wide to model."""
         if len(data) < 4 * _N_BLOCKS or n_updates < LEAST_UPDATES or Whitener(codecs[0]).width > _MOST_INPUTS:
             return None
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_weights(seed):
             limits = cls(*codecs).to(device)
         limits.whitener.fit(data.states)
         sampler = Sampler(data, codecs[1], torch.Generator(device).manual_seed(seed))

@@ -7,6 +7,7 @@ import numpy as np
 from sr_agents.agents.parts.coverage import Coverage
 from sr_agents.agents.policy import Blueprint, Policy
 from sr_agents.agents.settings import Settings
+from sr_agents.data.buffer import Buffer
 from sr_agents.data.collector import Collector
 from sr_agents.data.goals import desired_goals
 from sr_agents.tasks.task import RewardTask
@@ -32,6 +33,11 @@ def is_coverable(blueprint: Blueprint) -> bool:
 def is_body(blueprint: Blueprint) -> bool:
     """Box actions, many real numbers and no goals. A held action would topple it, so the actor's own noise explores."""
     return not (blueprint.actions.discrete or is_coverable(blueprint) or blueprint.observations.goal_conditioned)
+
+
+def rewards_matter(paid: np.ndarray, data: Buffer) -> bool:
+    """A constant reward matters once episodes terminate: it then pays to end them, or to last."""
+    return bool(np.ptp(paid) > 0 or (paid.any() and len(data) and data.terminated.any()))
 
 
 class Explorer:
@@ -128,9 +134,4 @@ class Explorer:
         assert self.samples is not None
         data, rewards, self._stale = collector.data, self.samples.rewards, False
         paid = rewards[self.samples.weights > 0]
-        # A constant reward matters once episodes terminate: it then pays to end them, or to last.
-        self._has_task = (
-            collector.codec.goal_conditioned
-            or self.is_practising
-            or bool(np.ptp(paid) > 0 or (paid.any() and data.terminated.any()))
-        )
+        self._has_task = collector.codec.goal_conditioned or self.is_practising or rewards_matter(paid, data)

@@ -83,8 +83,11 @@ class FittedQIteration:
         coefficients = self.coefficients(result, observations)
         if actions is None and self._codec.discrete:
             return for_each_action(coefficients).numpy()
-        actions = self.best_actions(result, observations) if actions is None else actions
-        return evaluate(coefficients, torch.tensor(actions.reshape(len(actions), -1)), self._codec).numpy()
+        if actions is None:
+            taken = best_actions(coefficients, self._codec, _in_torch(self._room_at(observations)))
+        else:
+            taken = torch.tensor(actions.reshape(len(actions), -1))
+        return evaluate(coefficients, taken, self._codec).numpy()
 
     def improve(self, rewards: np.ndarray, values: np.ndarray, n_sweeps: int) -> np.ndarray:
         """Fitted Q-iteration (Ernst et al. 2005) for `rewards`, from first estimates of the `values` of `arrivals`."""

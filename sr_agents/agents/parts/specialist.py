@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from sr_agents.agents.learner import Learner, Phase
@@ -17,6 +16,7 @@ from sr_agents.agents.policy import Blueprint, Policy, Rng
 from sr_agents.common.arrays import row_bytes
 from sr_agents.data.batches import Sampler
 from sr_agents.data.dataset import Dataset
+from sr_agents.networks.heads import seeded_weights
 from sr_agents.tasks.partial_goals import as_reward
 from sr_agents.tasks.requests import TaskRequest
 from sr_agents.tasks.rewards import baseline_of
@@ -54,8 +54,7 @@ class Specialist(Learner):
         super().__init__()
         self.settings = ActorCriticSettings(**arguments)
         self.settings.settle_for(blueprint)
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded_weights(seed):
             self.policy = SpecialistPolicy(blueprint, self.settings).to(blueprint.device)
         self.training, self.probes = ActorCriticTraining(self.policy.networks, self.policy.encoder, self), probes
         self.fingerprint = np.zeros(0)

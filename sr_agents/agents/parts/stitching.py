@@ -16,6 +16,7 @@ from sr_agents.common.arrays import k_nearest, row_bytes
 from sr_agents.data.dataset import Dataset
 from sr_agents.data.summary.distinct import distinct_states
 from sr_agents.networks.critics import Critic
+from sr_agents.networks.heads import seeded_weights
 from sr_agents.networks.limits import Room
 from sr_agents.networks.optimizer import Descent
 from sr_agents.tasks.task import RewardTask, most_samples
@@ -139,8 +140,7 @@ class Ensemble:
         self._unit, span = (after - before).std(0), np.ptp(after, axis=0)
         extremes = ((after.min(0), -span), (after.max(0), span))
         self._bounds = [end + room * ((after == end).mean(0) < _PILE) for end, room in extremes]
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(rng.integers(2**62)))
+        with seeded_weights(int(rng.integers(2**62))):
             self._network = Critic(
                 before.shape[1], before.shape[1], blueprint.actions, _HIDDEN, nn.SiLU, N_MEMBERS, gives_logits=True
             )
